@@ -1,0 +1,1 @@
+"""Races fusile against its peers; run `python -m benchmarks --help` for the options."""

@@ -1,0 +1,112 @@
+"""How fusile's own time grows with the data, the threads and the graph."""
+
+from __future__ import annotations
+
+import os
+import random
+import tempfile
+from functools import partial
+from time import perf_counter
+
+import numpy as np
+
+from benchmarks.array_function import Array, ArrayFunction, Namespace, compile_for, floats, generate
+from benchmarks.checking import check, widen
+from benchmarks.definitions import Case, Measurement, Section
+from benchmarks.engines import Engine, Fusile
+from benchmarks.isolation import in_new_process
+from benchmarks.suites import fused, matmul
+from benchmarks.timing import median_time
+
+SCALE = 10
+COMPUTE_BOUND = ("gelu", "haversine", "nearest", "gemm_1024", "gemm_f64", "attention")
+NODES_PER_LAYER = 5
+
+
+def _larger(
+    usual: ArrayFunction, large: ArrayFunction, engine: Engine, budget: float
+) -> Measurement:
+    # NumPy's reference and its temporaries take most of the room.
+    needed = 4 * large.work.bytes + 2 * 2**30
+    if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2:
+        return Measurement(note="too little memory")
+    usual_time = median_time(usual.prepare(engine), budget)
+    large_time = median_time(large.prepare(engine, widen_reference=False), budget)
+    return Measurement(large_time, f"{large_time / usual_time:.1f}x the usual size's time")
+
+
+def _time_on_threads(name: str, threads: int, budget: float) -> float:
+    engine = Fusile()
+    engine.xp.set_num_threads(threads)
+    functions = {item.name: item for item in (*fused.functions(), *matmul.FUNCTIONS)}
+    return median_time(functions[name].prepare(engine), budget)
+
+
+def _two_threads(name: str, engine: Engine, budget: float) -> Measurement:
+    one, two = (in_new_process(_time_on_threads, name, count, budget) for count in (1, 2))
+    return Measurement(one / two, f"{one * 1e3:.3g} ms to {two * 1e3:.3g} ms")
+
+
+def long_graph(nodes: int, xp: Namespace, x: Array, y: Array) -> Array:
+    """Apply about `nodes` operations, in a random order so that kernels seldom repeat."""
+    layers = (
+        lambda x: xp.tanh(x * y + x) * 0.5 + y,
+        lambda x: (x - xp.mean(x, axis=1, keepdims=True)) * 0.5 * y + y,
+        lambda x: xp.sqrt(x * x + 1) * y - y,
+        lambda x: xp.maximum(x * 0.5, y) * y + x * 0.25,
+    )
+    for layer in random.Random(0).choices(layers, k=nodes // NODES_PER_LAYER):
+        x = layer(x)
+    return x
+
+
+def _time_first_call(nodes: int) -> float:
+    engine = Fusile()
+    arrays = generate([floats(16, 64)] * 2)
+    arguments = [engine.asarray(array) for array in arrays]
+    engine.finish(compile_for(engine, lambda xp, x, y: x + y)(*arguments))  # Loads LLVM.
+    start = perf_counter()
+    result = engine.finish(compile_for(engine, partial(long_graph, nodes))(*arguments))
+    seconds = perf_counter() - start
+    check(result, long_graph(nodes, np, *map(widen, arrays)))
+    return seconds
+
+
+def _first_call(nodes: int, engine: Engine, budget: float) -> Measurement:
+    with tempfile.TemporaryDirectory() as folder:
+        seconds = in_new_process(_time_first_call, nodes, cache_folder=folder)
+    return Measurement(seconds, f"{seconds / nodes * 1e6:.0f} µs a node")
+
+
+SUITE = (
+    Section(
+        "Ten times the size",
+        ("fusile",),
+        tuple(
+            Case(f"{large.name}/large", partial(_larger, usual, large), large.work)
+            for usual, large in zip(fused.functions(), fused.functions(SCALE))
+        ),
+        summary="none",
+        remark="Where the usual size fits in the caches, the time can grow more than tenfold.",
+    ),
+    Section(
+        "Two threads against one",
+        ("fusile",),
+        tuple(
+            Case(f"{name}/threads", partial(_two_threads, name), target="1.7x")
+            for name in COMPUTE_BOUND
+        ),
+        unit="factor",
+        summary="none",
+    ),
+    Section(
+        "Tracing and compiling",
+        ("fusile",),
+        (
+            Case("nodes_1000", partial(_first_call, 1000)),
+            Case("nodes_10000", partial(_first_call, 10_000), target="about 10x nodes_1000"),
+        ),
+        summary="none",
+        remark="The first call, with an empty cache.",
+    ),
+)

@@ -1,0 +1,76 @@
+"""Measures cases on one engine: `python -m benchmarks.worker SUITE ENGINE BUDGET FILE CASE ...`.
+
+Each result is appended to FILE as a line of JSON at once, so that a crash loses only one case.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import functools
+import json
+import sys
+import traceback
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from benchmarks.definitions import Case, Measurement, Work
+from benchmarks.engines import ENGINES, Engine
+from benchmarks.isolation import CASE_TIME_LIMIT
+from benchmarks.suites import SUITES
+
+
+@functools.cache
+def _engine(name: str) -> Engine:
+    return ENGINES[name]()
+
+
+@functools.cache
+def _limits(dtype: str) -> tuple[float, float]:
+    from fusile.backends.cpu import peak
+
+    return peak.measure_bandwidth(), peak.measure_fma_peak(np.dtype(dtype))
+
+
+def describe_share(work: Work, seconds: float) -> str:
+    """Say what share a run reached of the limit that binds it, memory bandwidth or FMA peak."""
+    try:
+        bandwidth, fma_peak = _limits(work.dtype)
+    except Exception as error:
+        return f"limits not measured ({type(error).__name__})"
+    memory_share = work.bytes / seconds / bandwidth
+    fma_share = work.flops / seconds / fma_peak
+    if memory_share > fma_share:
+        return f"{memory_share:.0%} of {bandwidth / 1e9:.0f} GB/s"
+    return f"{fma_share:.0%} of {fma_peak / 1e9:.0f} GFLOP/s"
+
+
+def measure(case: Case, engine_name: str, budget: float) -> Measurement:
+    """Measure one case, turning a failure into the cell's text."""
+    try:
+        engine = _engine(engine_name)
+        engine.reset()
+        result = case.measure(engine, budget)
+    except Exception as error:
+        traceback.print_exc(limit=-6)
+        first_line = str(error).strip().partition("\n")[0]
+        return Measurement(error=f"{type(error).__name__}: {first_line}"[:200])
+    if engine_name == "fusile" and case.work and result.value:
+        notes = (result.note, describe_share(case.work, result.value))
+        return replace(result, note="; ".join(filter(None, notes)))
+    return result
+
+
+def main(suite: str, engine_name: str, budget: str, output: str, *case_names: str) -> None:
+    """Measure the named cases in order."""
+    faulthandler.enable()
+    cases = {case.name: case for section in SUITES[suite] for case in section.cases}
+    for name in case_names:
+        faulthandler.dump_traceback_later(CASE_TIME_LIMIT, exit=True)
+        result = measure(cases[name], engine_name, float(budget))
+        with open(output, "a") as file:
+            print(json.dumps(asdict(result)), file=file)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
