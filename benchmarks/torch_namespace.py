@@ -28,7 +28,6 @@ from torch import (
     where,
 )
 from torch import amax as max
-from torch import amin as min
 from torch import cumsum as cumulative_sum
 from torch import permute as permute_dims
 
@@ -41,8 +40,3 @@ def astype(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 def take(x: torch.Tensor, indices: torch.Tensor, axis: int) -> torch.Tensor:
     """Pick the slices `indices` along `axis`."""
     return torch.index_select(x, axis, indices)
-
-
-def take_along_axis(x: torch.Tensor, indices: torch.Tensor, axis: int) -> torch.Tensor:
-    """Pick one element along `axis` for each element of `indices`."""
-    return torch.gather(x, axis, indices)

@@ -66,13 +66,14 @@ class Workload:
     file: str
     inputs: Callable[[], Inputs]
     tolerance: float = 2e-3
+    wrong_share: float = 0.0
     in_summary: bool = True
 
     def measure(self, engine: Engine, budget: float) -> Measurement:
         """Time a call of the loaded model."""
         expected = in_new_process(_reference, self)
         model, inputs = engine.load_model(model_path(self.file)), self.inputs()
-        check(model(inputs), expected, self.tolerance)
+        check(model(inputs), expected, self.tolerance, self.wrong_share)
         return Measurement(median_time(lambda: model(inputs), 2 * budget))
 
 
@@ -109,10 +110,18 @@ WORKLOADS = [
     Workload("minilm_8x128", "minilm", partial(sentences, 8, 128)),
     Workload("resnet50", "resnet50", image),
     Workload("distilgpt2", "distilgpt2", prompt),
-    Workload("smollm2", "smollm2", next_token),
+    # Thirty layers amplify float32 rounding: the two peers differ by up to 2e-3.
+    Workload("smollm2", "smollm2", next_token, tolerance=2e-2),
     Workload("vit", "vit", image),
-    # A last-bit difference moves an activation to the next 8-bit level, hence the tolerance.
-    Workload("minilm_quantized", "minilm_quantized", partial(sentences, 8, 128), 0.75, False),
+    # Only a coarse check: on this model the two peers can differ by a seventh of the norm.
+    Workload(
+        "minilm_quantized",
+        "minilm_quantized",
+        partial(sentences, 8, 128),
+        tolerance=0.4,
+        wrong_share=0.05,
+        in_summary=False,
+    ),
 ]
 
 
