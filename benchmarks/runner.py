@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.definitions import Measurement
+from benchmarks.model_files import CACHE_FOLDER
 from benchmarks.suites import SUITES
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -43,7 +44,9 @@ def run_engine(
             output.touch()
             arguments = [suite, engine, str(budget), str(output), *cases[len(results) :]]
             command = [sys.executable, "-m", "benchmarks.worker", *arguments]
-            status = subprocess.run(command, cwd=ROOT, stdout=sys.stderr).returncode
+            status = subprocess.run(
+                command, cwd=ROOT, env=_worker_environment(), stdout=sys.stderr
+            ).returncode
             results += map(json.loads, output.read_text().splitlines())
         if len(results) < len(cases):
             error = f"Crash: the process died or ran out of time (status {status})"
@@ -62,3 +65,11 @@ def describe_hardware() -> str:
         processor += " (AVX-512)" if "avx512f" in flags else " (AVX2)" if "avx2" in flags else ""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return f"{processor}, {cores} cores, {platform.system()}, Python {platform.python_version()}"
+
+
+def _worker_environment() -> dict[str, str]:
+    """Let workers keep bytecode, or start-up times would include parsing each library's source."""
+    environment = dict(os.environ)
+    if environment.pop("PYTHONDONTWRITEBYTECODE", None):
+        environment["PYTHONPYCACHEPREFIX"] = str(CACHE_FOLDER / "bytecode")
+    return environment
