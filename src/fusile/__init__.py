@@ -1,0 +1,35 @@
+"""Lazy, differentiable NumPy-style arrays that fuse into native SIMD kernels."""
+
+import importlib
+from typing import Any
+
+from fusile import backends as _backends  # noqa: F401
+from fusile import ops as _ops
+from fusile.dims import TraceError, dim
+from fusile.ir import Graph, Spec
+from fusile.ir import dtypes as _dtypes
+from fusile.lazy.array import Array
+from fusile.lazy.concrete import eval
+from fusile.ops import *  # noqa: F403
+from fusile.runtime.backend import use_backend
+from fusile.runtime.counters import stats
+from fusile.transforms.jit import jit
+
+__version__ = "0.1.0"
+
+__all__ = [
+    *_ops.__all__,
+    *("Array", "Graph", "Spec", "TraceError"),
+    *("dim", "eval", "jit", "stats", "use_backend"),
+]
+
+# Imported on first use, to keep `import fusile` quick.
+_SUBPACKAGES = ("distributed", "extend", "fft", "linalg", "nn", "onnx", "optim", "random")
+
+
+def __getattr__(name: str) -> Any:
+    if name == "bfloat16":
+        return _dtypes.bfloat16()
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"fusile.{name}")
+    raise AttributeError(f"module 'fusile' has no attribute {name!r}")

@@ -1,0 +1,24 @@
+"""Registering a plain function as a rule of the ``numpy`` backend."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from fusile.ir import Primitive
+from fusile.runtime.dispatch import rule
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def computes(primitive: Primitive, overwrites: bool = False) -> Callable[[F], F]:
+    """Register ``function(*arrays, **params)`` for a primitive."""
+
+    def register(function: F) -> F:
+        @rule("numpy", primitive, overwrites=overwrites)
+        def call(backend: Any, primitive: Primitive, /, *arrays: Any, **params: Any) -> Any:
+            return function(*arrays, **params)
+
+        return function
+
+    return register

@@ -1,0 +1,1 @@
+"""Lazy arrays: recording, views, evaluation and tracing."""

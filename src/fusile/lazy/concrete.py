@@ -1,0 +1,134 @@
+"""Getting real values out of arrays, where that is possible."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fusile.dims import Symbol, TraceError, specialize, symbolic
+from fusile.ir import dtypes, primitives, symbols_in, topological_order
+from fusile.lazy import trees
+from fusile.lazy.array import Array, bind, read, root_of
+from fusile.lazy.evaluation import evaluate
+from fusile.lazy.tracing import Trace, entering, run_graph
+from fusile.lazy.values import Value, context, user_line
+from fusile.runtime.backend import current_backend
+from fusile.runtime.dispatch import table
+
+_REMEDY = (
+    "Use array operations such as fx.where or fx.cond in place of a Python branch, create arrays "
+    "that you write into with fx.zeros or np.zeros_like(x), list the argument in static_argnames, "
+    "or move this step out of the traced function."
+)
+
+
+class _UnknownError(Exception):
+    """A value depends on an argument that has no example."""
+
+
+def eval(*trees_of_arrays: Any) -> None:
+    """Compute every array in these nested containers now, together, so that they share work.
+
+    Reading an array evaluates it anyway. Inside a traced function this does nothing.
+    """
+    if context.trace is None:
+        leaves = trees.flatten(trees_of_arrays)[0]
+        evaluate([read(root_of(x)) for x in leaves if type(x) is Array])
+
+
+def stored_data(array: Array) -> np.ndarray:
+    """The storage behind an array outside any trace. It is evaluated, and must not be written."""
+    value = read(root_of(array))
+    if value.data is None:
+        evaluate([value])
+    if (data := value.data) is None:
+        raise RuntimeError(
+            f"the {current_backend().name!r} backend computes no values; "
+            "read the array outside its use_backend block"
+        )
+    for primitive, params in array._steps:
+        data = table.rules["numpy", primitive][-1].function(None, primitive, data, **params)
+    return data
+
+
+def to_numpy(
+    array: Array, purpose: str = "a NumPy array", drops_gradient: bool = False
+) -> np.ndarray:
+    """The array's contents as a read-only NumPy array.
+
+    While tracing this works only where the value is known. ``purpose`` says in the error what it
+    was needed as. ``drops_gradient`` marks conversions that would hide a float from ``grad``.
+    """
+    try:
+        data = _data(array, drops_gradient and dtypes.kind(array.dtype) in "fc").view()
+    except _UnknownError:
+        raise TraceError(
+            f"{user_line()}: Python needs {purpose} from a {array._spec} array whose values are "
+            f"not known until the function runs. {_REMEDY}"
+        ) from None
+    data.flags.writeable = False
+    return data
+
+
+def known_value(array: Array) -> np.ndarray | None:
+    """The contents of an array if it is a constant of the current trace or outside any trace."""
+    if context.trace is None:
+        return to_numpy(array)
+    sources = topological_order([read(array)], lambda x: x.inputs)
+    if any(x.primitive is primitives.input_ or _symbols(x) for x in sources):
+        return None
+    return to_numpy(array)
+
+
+def _symbols(value: Value) -> set[Symbol]:
+    if value.primitive is primitives.constant:
+        return set()
+    return symbols_in((value.spec, *value.params.values()))
+
+
+def _data(array: Array, protect_gradient: bool) -> np.ndarray:
+    trace = context.trace
+    if trace is None:
+        return stored_data(array)
+    value = read(array)
+    if value.primitive is primitives.constant:
+        return value.params["value"].array
+    sources = topological_order([value], lambda x: x.inputs)
+    inputs = [x for x in sources if x.primitive is primitives.input_]
+    symbols = set().union(*map(_symbols, sources))
+    if any(x not in trace.examples for x in inputs) or not symbols <= trace.scope.hints.keys():
+        raise _UnknownError
+    if protect_gradient and _carries_gradient(trace, value):
+        raise TraceError(
+            f"{user_line()}: turning this array into a Python or NumPy number would cut it off "
+            "from the derivative. Use fusile's functions on it, or fx.stop_gradient(x) if it is "
+            "meant as a constant."
+        )
+    for x in inputs:
+        trace.on_example(x)
+    sizes = {symbol: specialize(symbol.dim) for symbol in symbols} if trace.parent is None else {}
+    graph = trace.graph(inputs, [value], sizes=False)
+    with entering(trace.parent):
+        [outside] = run_graph(graph, [trace.examples[x] for x in inputs], sizes=sizes)
+        return _data(outside, protect_gradient)
+
+
+def _carries_gradient(trace: Trace, value: Value) -> bool:
+    def upstream(x: Value) -> tuple[Value, ...]:
+        inexact = type(x.spec) is tuple or dtypes.kind(x.spec.dtype) in "fc"
+        return x.inputs if inexact and x.primitive is not primitives.stop_gradient else ()
+
+    return not trace.differentiated.isdisjoint(topological_order([value], upstream))
+
+
+def data_size(array: Array, signed: bool = False) -> Any:
+    """A 0-d integer array as a size: an ``int`` if it is known, or else a new symbolic one."""
+    try:
+        return int(_data(array, False))
+    except _UnknownError:
+        trace = context.trace
+        assert trace is not None
+    symbol = trace.scope.new_symbol(signed)
+    trace.sizes.append((symbol, read(bind(primitives.convert, array, dtype=dtypes.int64))))
+    return symbolic(symbol.dim)

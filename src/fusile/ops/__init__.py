@@ -1,0 +1,3 @@
+"""The array namespace."""
+
+__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""What every backend shares: the dispatch table, buffers, caches and counters."""

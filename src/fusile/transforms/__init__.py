@@ -1,0 +1,1 @@
+"""Functions from functions: compilation, derivatives, vectorisation and control flow."""

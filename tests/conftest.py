@@ -1,0 +1,20 @@
+"""Fixtures that every test can use."""
+
+import os
+import tempfile
+
+import pytest
+
+# Tests never touch the user's kernel cache, but they do share one among themselves.
+os.environ.setdefault(
+    "FUSILE_CACHE_DIR", os.path.join(tempfile.gettempdir(), f"fusile-tests-{os.getuid()}")
+)
+
+import fusile as fx
+
+
+@pytest.fixture(params=["numpy", "cpu"])
+def backend(request):
+    """Run the test on both computing backends."""
+    with fx.use_backend(request.param):
+        yield request.param
