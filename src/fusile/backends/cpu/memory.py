@@ -1,0 +1,160 @@
+"""Typed pointers of LLVM IR."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from fusile.backends.cpu.vectors import Vector, element_type, llvm_type, mangled, select
+from fusile.ir import DType, dtypes
+
+if TYPE_CHECKING:
+    from fusile.backends.cpu.builder import Function
+
+
+class Pointer:
+    """The address of elements of a dtype. Adding an integer moves it by that many elements."""
+
+    __slots__ = ("dtype", "function", "stored", "text")
+    type = "ptr"
+
+    def __init__(self, function: Function, text: str, dtype: DType) -> None:
+        self.function, self.text, self.dtype = function, text, dtype
+        self.stored = dtypes.uint8 if dtype.kind == "b" else dtype
+
+    def __str__(self) -> str:
+        return f"ptr {self.text}"
+
+    def __add__(self, offset: int | Vector) -> Pointer:
+        if type(offset) is int and offset == 0:
+            return self
+        index = f"i64 {offset}" if isinstance(offset, int) else offset
+        text = self.function.pure(f"getelementptr {element_type(self.stored)}, {self}, {index}")
+        return Pointer(self.function, text, self.dtype)
+
+    def to(self, dtype: DType) -> Pointer:
+        """The same address, for another dtype."""
+        return Pointer(self.function, self.text, dtype)
+
+    def address(self) -> Vector:
+        """The address as an integer."""
+        return Vector(self.function, self.function.pure(f"ptrtoint {self} to i64"), dtypes.int64)
+
+    def unless(self, condition: Vector, other: Pointer) -> Pointer:
+        """``other`` if the scalar condition holds, and this pointer if not."""
+        text = self.function.pure(f"select {condition}, {other}, {self}")
+        return Pointer(self.function, text, self.dtype)
+
+    def load(self, lanes: int = 1, mask: Vector | None = None) -> Vector:
+        """Consecutive elements. Lanes that the mask leaves out are not touched, and are zero."""
+        function, stored = self.function, self.stored
+        kind = llvm_type(stored, lanes)
+        if mask is None:
+            text = function.emit(f"load {kind}, {self}, align {stored.itemsize}")
+        elif mask.lanes == 1:
+            return self.unless(~mask, function.zeros(self.dtype)).load(lanes)
+        elif function.target.has_masks(stored):
+            callee = f"llvm.masked.load.{mangled(stored, lanes)}.p0"
+            operands = [self, f"i32 {stored.itemsize}", mask, f"{kind} zeroinitializer"]
+            text = function.emit(function.call_text(kind, callee, operands))
+        else:
+            return self._load_by_lane(lanes, mask)
+        return Vector(function, text, stored, lanes).to(self.dtype)
+
+    def store(self, value: Vector, mask: Vector | None = None, streaming: bool = False) -> None:
+        """Write consecutive elements. A streaming store bypasses the caches and must be aligned."""
+        function, stored = self.function, self.stored
+        value = value.to(stored)
+        if streaming:
+            function.effect(
+                f"store {value}, {self}, align {function.target.vector_bytes}, !nontemporal !0"
+            )
+        elif mask is None:
+            function.effect(f"store {value}, {self}, align {stored.itemsize}")
+        elif mask.lanes == 1:
+            with function.when(mask):
+                self.to(stored).store(value)
+        elif function.target.has_masks(stored):
+            callee = f"llvm.masked.store.{mangled(stored, value.lanes)}.p0"
+            function.effect(
+                function.call_text("void", callee, [value, self, f"i32 {stored.itemsize}", mask])
+            )
+        else:
+            staging = function.stack(stored, value.lanes)
+            staging.store(value)
+            _copy_lanes(staging, self.to(stored), mask)
+
+    def _load_by_lane(self, lanes: int, mask: Vector) -> Vector:
+        function = self.function
+        source = function.variable(self)
+        with function.when(~mask.all(), rarely=True):
+            staging = function.stack(self.dtype, lanes)
+            staging.store(function.constant(0, self.stored, lanes).to(self.dtype))
+            _copy_lanes(self, staging, mask)
+            source.value = staging
+        return source.finish().load(lanes)
+
+    def gather(self, offsets: Vector, mask: Vector | None = None) -> Vector:
+        """The elements at these offsets. Lanes that the mask leaves out hold anything."""
+        function, stored, lanes = self.function, self.stored, offsets.lanes
+        if lanes == 1:
+            return (self + offsets).load(1, mask)
+        if mask is not None:
+            # A safe address for the idle lanes saves a branch on each.
+            idle = (function.zeros(self.dtype).address() - self.address()) >> (
+                stored.itemsize.bit_length() - 1
+            )
+            return self.gather(select(mask, offsets.to(dtypes.int64), idle))
+        kind = llvm_type(stored, lanes)
+        pointers = function.pure(f"getelementptr {element_type(stored)}, {self}, {offsets}")
+        callee = f"llvm.masked.gather.{mangled(stored, lanes)}.v{lanes}p0"
+        everything = function.constant(True, dtypes.bool_, lanes)
+        operands = [
+            f"<{lanes} x ptr> {pointers}",
+            f"i32 {stored.itemsize}",
+            everything,
+            f"{kind} poison",
+        ]
+        text = function.emit(function.call_text(kind, callee, operands))
+        return Vector(function, text, stored, lanes).to(self.dtype)
+
+    def scatter(self, offsets: Vector, value: Vector, mask: Vector | None = None) -> None:
+        """Write each lane at its offset, in order."""
+        function, lanes = self.function, offsets.lanes
+        if mask is not None:
+            sink = function.stack(self.dtype, 1).address() - self.address()
+            offsets = select(mask, offsets, sink >> (self.stored.itemsize.bit_length() - 1))
+        for lane in range(lanes):
+            (self + offsets.lane(lane)).store(value.lane(lane))
+
+    def prefetch(self, level: int = 3, write: bool = False) -> None:
+        """Ask for this cache line early. Level 3 is the nearest cache. Any address will do."""
+        operands = [self, f"i32 {int(write)}", f"i32 {level}", "i32 1"]
+        self.function.effect(self.function.call_text("void", "llvm.prefetch.p0", operands))
+
+    def atomic_load(self) -> Vector:
+        """Read a word that other threads write."""
+        text = self.function.emit(f"load atomic i64, {self} seq_cst, align 8")
+        return Vector(self.function, text, dtypes.int64)
+
+    def atomic(self, operation: str, value: Any) -> Vector:
+        """Apply ``add``, ``and``, ``or`` or ``xchg`` to a word, and return what it held before."""
+        operand = self.function.integer(value)
+        text = self.function.emit(f"atomicrmw {operation} {self}, {operand} seq_cst, align 8")
+        return Vector(self.function, text, dtypes.int64)
+
+    def compare_exchange(self, expected: Any, new: Any) -> Vector:
+        """Replace a word if it holds ``expected``, and return whether it did."""
+        function = self.function
+        operands = f"{self}, {function.integer(expected)}, {function.integer(new)}"
+        pair = function.emit(f"cmpxchg {operands} seq_cst seq_cst, align 8")
+        return Vector(
+            function, function.emit(f"extractvalue {{ i64, i1 }} {pair}, 1"), dtypes.bool_
+        )
+
+
+def _copy_lanes(source: Pointer, destination: Pointer, mask: Vector) -> None:
+    function = source.function
+    flags = function.stack(dtypes.bool_, mask.lanes)
+    flags.store(mask)
+    with function.loop(0, mask.lanes) as lane, function.when((flags + lane).load()):
+        (destination + lane).store((source + lane).load())

@@ -1,0 +1,83 @@
+"""The processor that code is generated for."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import NamedTuple
+
+from fusile.ir import DType
+
+_V2 = ("sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16")
+_V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
+_V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+LEVELS = {"x86-64": ("sse2",), "x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
+# Beyond a level, only these change our code. Ignoring the rest lets similar machines share a cache.
+_EXTRAS = {"x86-64-v3": ("avxvnni",), "x86-64-v4": ("avx512vnni", "avx512vbmi")}
+
+
+class Target(NamedTuple):
+    """An architecture and the features that code may use."""
+
+    triple: str
+    level: str
+    features: frozenset[str]
+
+    @property
+    def is_x86(self) -> bool:
+        """Whether this is x86-64."""
+        return self.triple.startswith("x86_64")
+
+    @property
+    def vector_bytes(self) -> int:
+        """The width of a vector register."""
+        return 64 if "avx512f" in self.features else 32 if "avx2" in self.features else 16
+
+    @property
+    def registers(self) -> int:
+        """How many vector registers there are."""
+        return 16 if self.is_x86 and "avx512f" not in self.features else 32
+
+    @property
+    def has_fma(self) -> bool:
+        """Whether a multiply and an add can round once."""
+        return not self.is_x86 or "fma" in self.features
+
+    def lanes(self, dtype: DType) -> int:
+        """How many elements of a dtype fill a register."""
+        return self.vector_bytes // dtype.itemsize
+
+    def has_masks(self, dtype: DType) -> bool:
+        """Whether loads and stores of this dtype can skip lanes."""
+        return "avx512bw" in self.features or ("avx2" in self.features and dtype.itemsize >= 4)
+
+
+def target_named(level: str) -> Target:
+    """The Linux target for a level such as ``"x86-64-v3"`` or ``"aarch64"``, whatever the host."""
+    if level == "aarch64":
+        return Target("aarch64-unknown-linux-gnu", "generic", frozenset(["neon"]))
+    return Target("x86_64-unknown-linux-gnu", level, frozenset(LEVELS[level]))
+
+
+@functools.cache
+def host_target() -> Target:
+    """This machine, or the lower level that ``FUSILE_TARGET`` names."""
+    import llvmlite.binding as llvm
+
+    triple, wanted = llvm.get_process_triple(), os.environ.get("FUSILE_TARGET")
+    if not triple.startswith("x86_64"):
+        if wanted not in (None, "", "native", "aarch64"):
+            raise ValueError(f"FUSILE_TARGET={wanted} cannot run on {triple}; unset it")
+        return Target(triple, "generic", frozenset())
+    # Go by features: a virtual machine's CPU name can contradict them.
+    present = {name for name, enabled in llvm.get_host_cpu_features().items() if enabled}
+    levels = [level for level, features in LEVELS.items() if present.issuperset(features)]
+    if wanted in (None, "", "native"):
+        extras = present.intersection(_EXTRAS.get(levels[-1], ()))
+        return Target(triple, levels[-1], frozenset(LEVELS[levels[-1]]) | extras)
+    if wanted not in levels:
+        raise ValueError(
+            f"FUSILE_TARGET={wanted} is not a level that this processor runs; "
+            f"unset it, or use one of {', '.join(levels)}"
+        )
+    return Target(triple, wanted, frozenset(LEVELS[wanted]))

@@ -1,0 +1,312 @@
+"""Typed values of LLVM IR, with Python's operators, so that a kernel reads like its algorithm."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fusile.ir import DType, dtypes
+
+if TYPE_CHECKING:
+    from fusile.backends.cpu.builder import Function
+
+_FLOATS = {4: "float", 8: "double"}
+_SIGNED = {"<": "slt", "<=": "sle", ">": "sgt", ">=": "sge", "==": "eq", "!=": "ne"}
+_UNSIGNED = {"<": "ult", "<=": "ule", ">": "ugt", ">=": "uge", "==": "eq", "!=": "ne"}
+_ORDERED = {"<": "olt", "<=": "ole", ">": "ogt", ">=": "oge", "==": "oeq", "!=": "une"}
+
+
+def element_type(dtype: DType) -> str:
+    """A dtype in registers. Bools are single bits, and 16-bit floats are carried as integers."""
+    if dtype.kind == "f" and dtype.itemsize > 2:
+        return _FLOATS[dtype.itemsize]
+    return "i1" if dtype.kind == "b" else f"i{dtype.itemsize * 8}"
+
+
+def llvm_type(dtype: DType, lanes: int) -> str:
+    """The type of ``lanes`` elements; one lane is a scalar."""
+    return element_type(dtype) if lanes == 1 else f"<{lanes} x {element_type(dtype)}>"
+
+
+def mangled(dtype: DType, lanes: int) -> str:
+    """The suffix that names an intrinsic's overload."""
+    name = element_type(dtype).replace("float", "f32").replace("double", "f64")
+    return name if lanes == 1 else f"v{lanes}{name}"
+
+
+def constant_text(value: Any, dtype: DType) -> str:
+    """A scalar constant in LLVM's syntax. Integers wrap around."""
+    if dtype.kind == "b":
+        return "true" if value else "false"
+    if dtypes.kind(dtype) != "f":
+        half = 1 << (dtype.itemsize * 8 - 1)
+        return str((int(value) + half) % (2 * half) - half)
+    with np.errstate(all="ignore"):
+        rounded = np.asarray(value).astype(dtype)
+    if dtype.itemsize == 2:
+        return str(int(rounded.view(np.int16)))
+    return "0x" + struct.pack(">d", float(rounded)).hex().upper()
+
+
+class Vector:
+    """``lanes`` elements of a dtype. With one lane it is a scalar, and stretches to meet a vector.
+
+    Operators follow the dtype's sign. Python numbers take the dtype of the other operand. Integer
+    arithmetic wraps; ``//`` and ``%`` truncate, and the divisor must be safe.
+    """
+
+    __slots__ = ("dtype", "function", "lanes", "text")
+    __hash__ = None  # type: ignore[assignment]
+    __array_ufunc__ = None
+
+    def __init__(self, function: Function, text: str, dtype: DType, lanes: int = 1) -> None:
+        self.function, self.text, self.dtype, self.lanes = function, text, dtype, lanes
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Vector has no value while code is generated; use select or when")
+
+    @property
+    def type(self) -> str:
+        """The LLVM type."""
+        return llvm_type(self.dtype, self.lanes)
+
+    def like(self, value: Any) -> Vector:
+        """A Python number, or a scalar of this dtype, in every lane."""
+        if isinstance(value, Vector):
+            return value.splat(self.lanes)
+        return self.function.constant(value, self.dtype, self.lanes)
+
+    def splat(self, lanes: int) -> Vector:
+        """This scalar in every lane. A vector that has that many already is returned as it is."""
+        if self.lanes == lanes:
+            return self
+        assert self.lanes == 1, f"{self.lanes} lanes cannot become {lanes}"
+        if not self.text.startswith("%"):
+            return Vector(self.function, f"splat ({self})", self.dtype, lanes)
+        kind = llvm_type(self.dtype, lanes)
+        first = self._new(f"insertelement {kind} poison, {self}, i32 0", lanes=lanes)
+        mask = f"<{lanes} x i32> zeroinitializer"
+        return self._new(f"shufflevector {first}, {kind} poison, {mask}", lanes=lanes)
+
+    def _new(self, instruction: str, dtype: DType | None = None, lanes: int = 0) -> Vector:
+        dtype = self.dtype if dtype is None else dtype
+        return Vector(self.function, self.function.pure(instruction), dtype, lanes or self.lanes)
+
+    def _binary(self, other: Any, signed: str, unsigned: str = "", floating: str = "") -> Vector:
+        left, right = align(self, other)
+        kind = self.dtype.kind
+        name = floating if kind == "f" else signed if kind == "i" else unsigned or signed
+        return left._new(f"{name} {left}, {right.text}")
+
+    def __add__(self, other: Any) -> Vector:
+        if type(other) is int and other == 0 and self.dtype.kind != "f":
+            return self
+        return self._binary(other, "add", floating="fadd")
+
+    def __sub__(self, other: Any) -> Vector:
+        return self._binary(other, "sub", floating="fsub")
+
+    def __mul__(self, other: Any) -> Vector:
+        if type(other) is int and other == 1:
+            return self
+        return self._binary(other, "mul", floating="fmul")
+
+    def __truediv__(self, other: Any) -> Vector:
+        return self._binary(other, "", floating="fdiv")
+
+    def __floordiv__(self, other: Any) -> Vector:
+        return self._binary(other, "sdiv", "udiv")
+
+    def __mod__(self, other: Any) -> Vector:
+        return self._binary(other, "srem", "urem")
+
+    def __and__(self, other: Any) -> Vector:
+        return self._binary(other, "and")
+
+    def __or__(self, other: Any) -> Vector:
+        return self._binary(other, "or")
+
+    def __xor__(self, other: Any) -> Vector:
+        return self._binary(other, "xor")
+
+    def __lshift__(self, other: Any) -> Vector:
+        return self._binary(other, "shl")
+
+    def __rshift__(self, other: Any) -> Vector:
+        return self._binary(other, "ashr", "lshr")
+
+    __radd__, __rmul__, __rand__, __ror__, __rxor__ = __add__, __mul__, __and__, __or__, __xor__
+
+    def __rsub__(self, other: Any) -> Vector:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: Any) -> Vector:
+        return self.like(other) / self
+
+    def __neg__(self) -> Vector:
+        return self._new(f"fneg {self}") if self.dtype.kind == "f" else 0 - self
+
+    def __invert__(self) -> Vector:
+        return self ^ -1
+
+    def __abs__(self) -> Vector:
+        if self.dtype.kind == "f":
+            return self.intrinsic("fabs")
+        return select(self < 0, -self, self) if self.dtype.kind == "i" else self
+
+    def _compare(self, relation: str, other: Any) -> Vector:
+        left, right = align(self, other)
+        if self.dtype.kind == "f":
+            name = "fcmp " + _ORDERED[relation]
+        else:
+            name = "icmp " + (_SIGNED if self.dtype.kind == "i" else _UNSIGNED)[relation]
+        return left._new(f"{name} {left}, {right.text}", dtypes.bool_)
+
+    def __lt__(self, other: Any) -> Vector:
+        return self._compare("<", other)
+
+    def __le__(self, other: Any) -> Vector:
+        return self._compare("<=", other)
+
+    def __gt__(self, other: Any) -> Vector:
+        return self._compare(">", other)
+
+    def __ge__(self, other: Any) -> Vector:
+        return self._compare(">=", other)
+
+    def __eq__(self, other: Any) -> Vector:  # type: ignore[override]
+        return self._compare("==", other)
+
+    def __ne__(self, other: Any) -> Vector:  # type: ignore[override]
+        return self._compare("!=", other)
+
+    def intrinsic(self, name: str, *others: Any) -> Vector:
+        """An elementwise LLVM intrinsic, such as ``sqrt``, whose operands all have this type."""
+        operands = align(self, *others)
+        first = operands[0]
+        callee = f"llvm.{name}.{mangled(first.dtype, first.lanes)}"
+        return first._new(self.function.call_text(first.type, callee, operands))
+
+    def smaller(self, other: Any) -> Vector:
+        """The minimum; ``other`` if either is NaN."""
+        return select(self < other, self, other)
+
+    def larger(self, other: Any) -> Vector:
+        """The maximum; ``other`` if either is NaN."""
+        return select(self > other, self, other)
+
+    def to(self, dtype: DType) -> Vector:
+        """The same numbers in another dtype. A float must fit an integer type; no 16-bit floats."""
+        old, new = self.dtype, dtype
+        if old == new or new.kind == "b":
+            return self if old == new else self != 0
+        if old.kind == "f":
+            grow = "fpext" if new.itemsize > old.itemsize else "fptrunc"
+            name = grow if new.kind == "f" else "fptosi" if new.kind == "i" else "fptoui"
+        elif new.kind == "f":
+            name = "sitofp" if old.kind == "i" else "uitofp"
+        elif old.kind == "b" or new.itemsize > old.itemsize:
+            name = "sext" if old.kind == "i" else "zext"
+        elif new.itemsize < old.itemsize:
+            name = "trunc"
+        else:
+            return self.bits_as(new)
+        return self._new(f"{name} {self} to {llvm_type(new, self.lanes)}", new)
+
+    def bits_as(self, dtype: DType) -> Vector:
+        """The same bits as another dtype. The number of lanes changes with the element's width."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        if (kind := llvm_type(dtype, lanes)) == self.type:
+            return Vector(self.function, self.text, dtype, lanes)
+        return self._new(f"bitcast {self} to {kind}", dtype, lanes)
+
+    def any(self) -> Vector:
+        """Whether any lane of a bool vector is true, as a scalar."""
+        return self._fold_bits("or")
+
+    def all(self) -> Vector:
+        """Whether every lane of a bool vector is true, as a scalar."""
+        return self._fold_bits("and")
+
+    def _fold_bits(self, name: str) -> Vector:
+        if self.lanes == 1:
+            return self
+        callee = f"llvm.vector.reduce.{name}.v{self.lanes}i1"
+        return self._new(self.function.call_text("i1", callee, [self]), lanes=1)
+
+    def lane(self, index: int | Vector) -> Vector:
+        """One lane, as a scalar."""
+        if self.lanes == 1:
+            return self
+        position = f"i32 {index}" if isinstance(index, int) else index
+        return self._new(f"extractelement {self}, {position}", lanes=1)
+
+    def with_lane(self, index: int | Vector, value: Vector) -> Vector:
+        """A copy with one lane replaced."""
+        if self.lanes == 1:
+            return value
+        position = f"i32 {index}" if isinstance(index, int) else index
+        return self._new(f"insertelement {self}, {value}, {position}")
+
+    def shuffle(self, lanes: Sequence[int], other: Vector | None = None) -> Vector:
+        """These lanes of this vector followed by ``other``."""
+        if len(lanes) == 1:
+            return (
+                self.lane(lanes[0])
+                if other is None or lanes[0] < self.lanes
+                else other.lane(lanes[0] - self.lanes)
+            )
+        if self.lanes == 1:
+            pair = self.splat(2).with_lane(1, self if other is None else other)
+            return pair.shuffle(lanes)
+        second = f"{self.type} poison" if other is None else other
+        mask = ", ".join(f"i32 {lane}" for lane in lanes)
+        return self._new(
+            f"shufflevector {self}, {second}, <{len(lanes)} x i32> <{mask}>", lanes=len(lanes)
+        )
+
+    def split(self, lanes: int) -> list[Vector]:
+        """Consecutive pieces of so many lanes."""
+        if self.lanes <= lanes:
+            return [self]
+        return [self.shuffle(range(start, start + lanes)) for start in range(0, self.lanes, lanes)]
+
+
+def align(*operands: Any) -> list[Vector]:
+    """Vectors, scalars and Python numbers as vectors of one type."""
+    widest = max((x for x in operands if isinstance(x, Vector)), key=lambda x: x.lanes)
+    aligned = [widest.like(x) for x in operands]
+    assert all(x.dtype == widest.dtype for x in aligned), [x.dtype for x in aligned]
+    return aligned
+
+
+def select(condition: Vector, if_true: Any, if_false: Any) -> Vector:
+    """Choose lane by lane. At least one of the choices is a `Vector`."""
+    first, second = align(if_true, if_false)
+    if condition.lanes > 1:
+        first, second = first.splat(condition.lanes), second.splat(condition.lanes)
+    return first._new(f"select {condition}, {first}, {second}")
+
+
+def multiply_add(a: Any, b: Any, c: Any) -> Vector:
+    """``a * b + c``, rounded once where the target can do that."""
+    a, b, c = align(a, b, c)
+    return (
+        a.intrinsic("fma", b, c) if a.dtype.kind == "f" and a.function.target.has_fma else a * b + c
+    )
+
+
+def join(pieces: Sequence[Vector]) -> Vector:
+    """Vectors of one type, end to end."""
+    total = sum(piece.lanes for piece in pieces)
+    level = list(pieces)
+    while len(level) > 1:
+        level += level[-1:] * (len(level) % 2)
+        level = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(level[::2], level[1::2])]
+    return level[0] if level[0].lanes == total else level[0].shuffle(range(total))
