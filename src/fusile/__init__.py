@@ -1,7 +1,7 @@
 """Lazy, differentiable NumPy-style arrays that fuse into native SIMD kernels."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fusile import backends as _backends  # noqa: F401
 from fusile import ops as _ops
@@ -13,12 +13,19 @@ from fusile.lazy.concrete import eval
 from fusile.ops import *  # noqa: F403
 from fusile.runtime.backend import use_backend
 from fusile.runtime.counters import stats
+from fusile.transforms.capture import capture
+from fusile.transforms.control import cond, scan, while_loop
 from fusile.transforms.jit import jit
+
+if TYPE_CHECKING:
+    from fusile.ir.file import load_graph
 
 __version__ = "0.1.0"
 
 __all__ = [
     *_ops.__all__,
+    *("cond", "scan", "while_loop"),
+    *("capture", "load_graph"),
     *("Array", "Graph", "Spec", "TraceError"),
     *("dim", "eval", "jit", "stats", "use_backend"),
 ]
@@ -30,6 +37,8 @@ _SUBPACKAGES = ("distributed", "extend", "fft", "linalg", "nn", "onnx", "optim",
 def __getattr__(name: str) -> Any:
     if name == "bfloat16":
         return _dtypes.bfloat16()
+    if name == "load_graph":
+        return importlib.import_module("fusile.ir.file").load_graph
     if name in _SUBPACKAGES:
         return importlib.import_module(f"fusile.{name}")
     raise AttributeError(f"module 'fusile' has no attribute {name!r}")

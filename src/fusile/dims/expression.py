@@ -13,6 +13,8 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
+from fusile.dims.effort import effort, spend
+
 Size: TypeAlias = "int | Dim"
 Shape: TypeAlias = "tuple[Size, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -116,6 +118,8 @@ class Dim:
     def __add__(self, other: Size) -> Size:
         if type(other) is not Dim and other == 0:
             return self
+        if effort.left is not None:
+            spend(len(self.terms) + len(terms_of(other)))
         terms = self.terms.copy()
         for monomial, coefficient in terms_of(other).items():
             total = terms.pop(monomial, 0) + coefficient
@@ -128,6 +132,9 @@ class Dim:
             if other == 1:
                 return self
             return Dim({key: c * other for key, c in self.terms.items()}) if other else 0
+        if effort.left is not None:
+            degree = max(map(len, self.terms)) + max(map(len, other.terms))
+            spend(len(self.terms) * len(other.terms) * degree)
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
@@ -255,6 +262,8 @@ def substitute(size: Size, replacements: Mapping[Symbol, Size]) -> Size:
 
 def linear_in(size: Size, symbol: Atom) -> tuple[Size, Size] | None:
     """``(slope, rest)`` with ``size == slope * symbol + rest``, or None if it is not linear."""
+    if effort.left is not None:
+        spend(sum(map(len, terms_of(size))))
     slope: dict[Monomial, int] = {}
     rest: dict[Monomial, int] = {}
     for monomial, coefficient in terms_of(size).items():

@@ -159,17 +159,20 @@ def unknown_size_error(question: str) -> TraceError:
     )
 
 
-def solve(sizes: list[tuple[Size, int]]) -> dict[Symbol, int]:
-    """Values for the symbols that ``(size, value)`` pairs determine. The caller checks them."""
-    values: dict[Symbol, int] = {}
+def solve(sizes: list[tuple[Size, Any]]) -> dict[Symbol, Any]:
+    """Values for the symbols that ``(size, value)`` pairs determine. The caller checks them.
+
+    The values may be symbolic themselves, in the symbols of another program.
+    """
+    values: dict[Symbol, Size] = {}
     progress = True
     while progress:
         progress = False
         for size, value in sizes:
             unknown = [symbol for symbol in symbols_of(size) if symbol not in values]
             if len(unknown) == 1 and (parts := linear_in(size, unknown[0])):
-                slope, rest = (evaluate(part, values) for part in parts)
-                if slope:
+                slope, rest = (substitute(part, values) for part in parts)
+                if slope != 0:
                     values[unknown[0]] = (value - rest) // slope
                     progress = True
     return values

@@ -1,4 +1,4 @@
-"""Writing a file so that it is either the old one or the new one, never a part of either."""
+"""Writing a file whole or not at all, and telling what kind of file one is."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 
-__all__ = ["write_atomically"]
+__all__ = ["name_format", "write_atomically"]
 
 
 def write_atomically(path: str | os.PathLike[str], write: Callable[[Path], object]) -> None:
@@ -40,3 +40,27 @@ def write_atomically(path: str | os.PathLike[str], write: Callable[[Path], objec
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+_SIGNATURES = {
+    b"version https://git-lfs": "a Git LFS pointer in place of the real file; run `git lfs pull`",
+    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint or an .npz file",
+    b"\x93NUMPY": "a NumPy .npy file",
+    b"\x89HDF": "an HDF5 file",
+    b"GGUF": "a GGUF file",
+    b"\x1f\x8b": "compressed with gzip; unpack it first",
+    b"<!doctype html": "a web page, perhaps saved by a download that failed",
+    b"<html": "a web page, perhaps saved by a download that failed",
+    **{bytes([0x80, protocol]): "a pickle, which fusile never loads" for protocol in range(2, 6)},
+    **{bytes([0x08, version]): "an ONNX model; use fusile.onnx.load" for version in range(3, 20)},
+}
+
+
+def name_format(start: bytes) -> str | None:
+    """What a file that starts with these bytes is, to follow "it is"; None if that is unclear."""
+    if not start:
+        return "empty"
+    for signature, description in _SIGNATURES.items():
+        if start.startswith(signature) or start.lower().startswith(signature):
+            return description
+    return None

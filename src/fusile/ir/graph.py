@@ -133,7 +133,7 @@ class Graph:
     def __hash__(self) -> int:
         return self._hash
 
-    def __call__(self, *arguments: Any, **named: Any) -> Any:
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         """Run the graph, compiled. NumPy arrays in give NumPy arrays out."""
         return Graph.call(self, *arguments, **named)
 
@@ -165,7 +165,14 @@ class Graph:
 
 def params_key(params: Params) -> tuple[Any, ...]:
     """Parameters in a form that can be hashed."""
-    return tuple(sorted(params.items())) if params else ()
+    return tuple(sorted([(name, _by_bits(x)) for name, x in params.items()])) if params else ()
+
+
+def _by_bits(parameter: Any) -> Any:
+    """Python equates the two zeros, and no NaN with itself."""
+    if type(parameter) is tuple and float in map(type, parameter):
+        return tuple(map(_by_bits, parameter))
+    return (float, parameter.hex()) if type(parameter) is float else parameter
 
 
 def rewrite(graph: Graph, replace: Callable[[Node, list[Node]], Node | None]) -> Graph:

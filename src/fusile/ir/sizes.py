@@ -33,6 +33,17 @@ def replace_sizes(value: Any, replacements: Mapping[Symbol, Size]) -> Any:
 
 
 def _replace_in_graph(graph: Graph, replacements: Mapping[Symbol, Size]) -> Graph:
+    # The sizes that a graph finds for itself are not replaced, and must not clash with new ones.
+    own = {symbol: symbol for symbol, _ in graph.sizes}
+    if own:
+        incoming = symbols_in(list(replacements.values()))
+        taken = incoming | own.keys() | symbols_in(graph)
+        for symbol in sorted(incoming & own.keys(), key=str):
+            while own[symbol] in taken:
+                own[symbol] = Symbol(own[symbol].name + "'", symbol.signed)
+            taken.add(own[symbol])
+        replacements = {**replacements, **{old: new.dim for old, new in own.items()}}
+
     def replace(node: Node, inputs: list[Node]) -> Node:
         params = replace_sizes(node.params, replacements)
         return Node(
@@ -40,6 +51,7 @@ def _replace_in_graph(graph: Graph, replacements: Mapping[Symbol, Size]) -> Grap
         )
 
     replaced = rewrite(graph, replace)
+    replaced.sizes = tuple((own[symbol], node) for symbol, node in replaced.sizes)
     guards = (Guard(substitute(size, replacements), relation) for size, relation in graph.guards)
     replaced.guards = tuple(dict.fromkeys(guard for guard in guards if not guard.proved()))
     return replaced

@@ -15,6 +15,8 @@ from fusile.ir.primitive import Primitive
 
 def printable(text: str) -> str:
     """Text from a file, with anything that could steer a terminal written as an escape."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

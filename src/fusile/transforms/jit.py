@@ -64,6 +64,8 @@ class Jitted:
         self._static_positions = _positions(function, static_argnames)
         self._families: Cache[_Family] = Cache(_TRACES_KEPT)
         self._calls: Cache[list[_Call]] = Cache(256)
+        # Axes, as (leaf, axis), that are known to vary: all become symbols once any size changes.
+        self.vary_together: set[tuple[int, int]] = set()
 
     def __repr__(self) -> str:
         return f"jit({self._function!r})"
@@ -143,6 +145,7 @@ class Jitted:
                 return self._function(*tree[0], **tree[1]) if has_named else self._function(*tree)
 
             family.note(sizes)
+            family.varying |= self.vary_together if family.varying else set()
             trace = Specialization(call, leaves, forms, sizes, family.varying)
             program, symbols = trace.compile(backend), dict(trace.scope.hints)
             family.traces = [*family.traces[1 - _TRACES_KEPT :], (trace, program)]

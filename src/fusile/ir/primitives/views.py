@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fusile.dims import Shape, decide, product, require
+from fusile.dims import Shape, Size, decide, product, require
 from fusile.ir.primitive import are_axes, ill_typed, is_size, primitive
 from fusile.ir.primitives.creation import checked_shape
 from fusile.ir.spec import Spec, make_spec
@@ -66,7 +66,7 @@ def slice_(x: Spec, *, starts: Shape, sizes: Shape, steps: tuple[int, ...]) -> S
 
 
 @primitive("view")
-def windows(x: Spec, *, axis: int, count: Any, size: Any, step: int, dilation: int) -> Spec:
+def windows(x: Spec, *, axis: int, count: Size, size: Size, step: int, dilation: int) -> Spec:
     """Sliding windows: ``result[..., i, ..., k] = x[..., i * step + k * dilation, ...]``."""
     checked_shape("windows", (count, size, *x.shape[1:]))
     if not are_axes((axis,), len(x.shape)) or not all(
