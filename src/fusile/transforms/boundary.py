@@ -1,0 +1,127 @@
+"""What every transform does with the arguments and the results of a user's function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fusile.ir import Spec, dtypes
+from fusile.lazy import trees
+from fusile.lazy.array import Array, read, wrap, write
+from fusile.lazy.concrete import eval, to_numpy
+from fusile.lazy.tracing import is_tracing
+from fusile.ops.operands import WEAK, as_array, conform, merge_shapes
+
+
+def is_array(x: Any) -> bool:
+    """Whether a leaf is a fusile array, or a NumPy array or scalar."""
+    return isinstance(x, Array | np.ndarray | np.generic)
+
+
+def is_numeric(x: Any) -> bool:
+    """Whether a leaf is an array or a Python number."""
+    return type(x) in WEAK or is_array(x)
+
+
+def is_float(spec: Spec) -> bool:
+    """Whether arrays of this type can have a derivative."""
+    return dtypes.kind(spec.dtype) == "f"
+
+
+def is_scalar(x: Any) -> bool:
+    """Whether ``+=`` on a leaf rebinds the name instead of writing."""
+    return x._scalar if type(x) is Array else not isinstance(x, np.ndarray)
+
+
+def snapshot(x: Any, scalar: bool = False) -> Array:
+    """A free copy of an operand, which later writes do not reach."""
+    copy = wrap(read(as_array(x)))
+    copy._scalar = scalar
+    return copy
+
+
+def check_callable(name: str, *functions: Any) -> None:
+    """Raise unless a transform was given functions."""
+    for function in functions:
+        if not callable(function):
+            raise TypeError(
+                f"{name} takes a function, not {type(function).__name__}; "
+                "pass the function itself, without calling it"
+            )
+
+
+def numeric_leaves(name: str, what: str, tree: Any) -> tuple[list[Any], Any]:
+    """The leaves and the structure of a tree that may hold only arrays and numbers."""
+    leaves, structure = trees.flatten(tree)
+    for x in leaves:
+        if not is_numeric(x):
+            raise TypeError(
+                f"{name}: {what} must be arrays or numbers, perhaps in containers, "
+                f"not {type(x).__name__}"
+            )
+    return leaves, structure
+
+
+def outline(structure: Any, count: int) -> str:
+    """A tree's structure for a message, with a star for each of its ``count`` leaves."""
+    if structure is None or type(structure) is int:
+        return str(trees.unflatten(structure, ["*"] * count)).replace("'", "")
+    return str(structure).removeprefix("PyTreeSpec(").removesuffix(")").split(", namespace=")[0]
+
+
+def with_shape(x: Array, spec: Spec) -> Array | None:
+    """``x`` with its sizes written as in ``spec``, or None if its shape is another."""
+    if merge_shapes(x._spec.shape, spec.shape, stretch=False) is None:
+        return None
+    return conform(x, spec.shape)
+
+
+def write_back(holder: Any, final: Array) -> None:
+    """Pass a traced function's write on to the caller's array."""
+    if type(holder) is Array:
+        write(holder, read(final))
+    elif isinstance(holder, np.ndarray):
+        if not holder.flags.writeable:
+            raise ValueError("the function writes to an argument that is read-only; pass a copy")
+        np.copyto(holder, to_numpy(final, "the new contents of a NumPy array", True))
+
+
+def delivery(arguments: Any) -> Callable[[Any], Any]:
+    """What turns results into NumPy arrays if all the arrays among the arguments are NumPy's."""
+    if is_tracing():
+        return _unchanged
+    origins = {type(x) is Array for x in trees.flatten(arguments)[0] if is_array(x)}
+    return _as_numpy if origins == {False} else _unchanged
+
+
+def _unchanged(tree: Any) -> Any:
+    return tree
+
+
+def _as_numpy(tree: Any) -> Any:
+    def convert(x: Array) -> Any:
+        data = to_numpy(x).copy()
+        return data[()] if x._scalar else data
+
+    eval(tree)
+    leaves, structure = trees.flatten(tree)
+    return trees.unflatten(structure, [convert(x) if type(x) is Array else x for x in leaves])
+
+
+class Results:
+    """The tree that a traced function returned, with its arrays taken out."""
+
+    def __init__(self, tree: Any, is_traced: Callable[[Any], bool] = is_numeric) -> None:
+        leaves, self.structure = trees.flatten(tree)
+        self.positions = [position for position, x in enumerate(leaves) if is_traced(x)]
+        self.arrays = [as_array(leaves[position]) for position in self.positions]
+        self._leaves = leaves
+
+    def rebuild(self, arrays: Sequence[Array]) -> Any:
+        """The tree, with copies of other arrays in their place."""
+        leaves = list(self._leaves)
+        for position, array in zip(self.positions, arrays):
+            leaves[position] = snapshot(array, is_scalar(leaves[position]) and not array.ndim)
+        return trees.unflatten(self.structure, leaves)

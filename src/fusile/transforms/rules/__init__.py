@@ -1,0 +1,1 @@
+"""How each primitive is differentiated and vectorised, by family."""
