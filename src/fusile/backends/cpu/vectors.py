@@ -76,6 +76,18 @@ class Vector:
         """The LLVM type."""
         return llvm_type(self.dtype, self.lanes)
 
+    @property
+    def literal(self) -> int | float | None:
+        """The number in every lane, if this is a constant integer, float32 or float64."""
+        text = self.text.rpartition(" ")[2].rstrip(")")
+        if self.text[0] in "%<" or text[0] not in "-0123456789":
+            return None
+        if text.startswith("0x"):
+            return struct.unpack(">d", bytes.fromhex(text[2:]))[0]
+        if self.dtype.kind == "u":
+            return int(text) % (1 << self.dtype.itemsize * 8)
+        return int(text) if self.dtype.kind == "i" else None
+
     def like(self, value: Any) -> Vector:
         """A Python number, or a scalar of this dtype, in every lane."""
         if isinstance(value, Vector):

@@ -1,0 +1,98 @@
+"""Whole quotients and remainders, as NumPy defines them. No divisor can trap."""
+
+from __future__ import annotations
+
+from fusile.backends.cpu.math.floats import (
+    copysign,
+    floor,
+    fraction_bits,
+    from_library,
+    is_single,
+    trunc,
+    unless_hard,
+)
+from fusile.backends.cpu.vectors import Vector, multiply_add, select
+from fusile.ir.dtypes import float32, float64, int32
+
+
+def trunc_divide(x: Vector, y: Vector) -> Vector:
+    """The integer quotient, rounded towards zero."""
+    return _divide_integers(x, y)[0]
+
+
+def fmod(x: Vector, y: Vector) -> Vector:
+    """The remainder that has the sign of ``x``."""
+    return _float_fmod(x, y) if x.dtype.kind == "f" else _divide_integers(x, y)[1]
+
+
+def floor_divide(x: Vector, y: Vector) -> Vector:
+    """The quotient, rounded down."""
+    if x.dtype.kind == "f":
+        return _float_floor_divide(x, y)
+    if (shift := _power_of_two(y)) is not None:
+        return x >> shift
+    quotient, rest = _divide_integers(x, y)
+    return quotient if x.dtype.kind == "u" else quotient - _opposes(rest, y).to(x.dtype)
+
+
+def remainder(x: Vector, y: Vector) -> Vector:
+    """The remainder that has the sign of ``y``."""
+    if (shift := _power_of_two(y)) is not None:
+        return x & ((1 << shift) - 1)
+    rest = fmod(x, y)
+    if x.dtype.kind == "u":
+        return rest
+    rest = select(_opposes(rest, y), rest + y, rest)
+    return copysign(rest, y) if x.dtype.kind == "f" else rest
+
+
+def _power_of_two(y: Vector) -> int | None:
+    value = y.literal
+    is_power = isinstance(value, int) and value > 0 and value.bit_count() == 1
+    return int(value or 0).bit_length() - 1 if is_power else None
+
+
+def _opposes(rest: Vector, y: Vector) -> Vector:
+    if (y.literal or 0) > 0:
+        return rest < 0
+    return (rest != 0) & ((rest < 0) ^ (y < 0))
+
+
+def _divide_integers(x: Vector, y: Vector) -> tuple[Vector, Vector]:
+    if y.literal not in (None, 0, -1):
+        quotient = x // y  # LLVM turns this into a multiplication.
+        return quotient, x - quotient * y
+    # Dividing by 0 gives 0, and by -1 it negates, which may wrap: both multiply by the divisor.
+    unsafe = (y == 0) if x.dtype.kind == "u" else (y == 0) | (y == -1)
+    divisor = select(unsafe, 1, y)
+    if x.lanes == 1 or x.dtype.itemsize == 8:
+        quotient = x // divisor
+    elif x.dtype.itemsize == 4:
+        # No processor divides vectors of integers, but with bits to spare floats are exact.
+        quotient = (x.to(float64) / divisor.to(float64)).to(x.dtype)
+    else:
+        quotient = (x.to(float32) / divisor.to(float32)).to(int32).to(x.dtype)
+    return select(unsafe, -x & y, quotient), x - quotient * divisor
+
+
+def _float_fmod(x: Vector, y: Vector) -> Vector:
+    fused = x.function.target.has_fma
+    if not fused and not is_single(x):
+        return from_library("fmod", x, y)
+    size, step = abs(x), abs(y)
+    count = trunc(size / step)
+    # The product must not be rounded. The count may be one too many.
+    exact = x.dtype if fused else float64
+    rest = multiply_add((-count).to(exact), step.to(exact), size.to(exact)).to(x.dtype)
+    rest = select(size < step, size, select(rest < 0, rest + step, rest))
+    return unless_hard(copysign(rest, x), count > 2.0 ** fraction_bits(x), "fmod", x, y)
+
+
+def _float_floor_divide(x: Vector, y: Vector) -> Vector:
+    rest = _float_fmod(x, y)
+    nearly = (x - rest) / y
+    nearly = select(_opposes(rest, y), nearly - 1, nearly)
+    whole = floor(nearly)
+    whole = select(nearly - whole > 0.5, whole + 1, whole)
+    ratio = x / y
+    return select(y == 0, ratio, copysign(whole, ratio))
