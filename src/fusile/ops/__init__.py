@@ -1,6 +1,57 @@
 """The array namespace."""
 
-from fusile.ops.einsum import einsum
-from fusile.ops.linear_algebra import matmul, matrix_transpose, tensordot, vecdot
+from typing import TYPE_CHECKING
 
-__all__ = ["einsum", "matmul", "matrix_transpose", "tensordot", "vecdot"]
+from fusile.ops import (
+    constants,
+    conversion,
+    creation,
+    data_types,
+    elementwise,
+    indexing,
+    inspection,
+    manipulation,
+    methods,  # noqa: F401
+    padding,
+    searching,
+    sets,
+    sorting,
+    statistical,
+    utility,
+)
+from fusile.ops.constants import *  # noqa: F403
+from fusile.ops.conversion import *  # noqa: F403
+from fusile.ops.creation import *  # noqa: F403
+from fusile.ops.data_types import *  # noqa: F403
+from fusile.ops.einsum import einsum
+from fusile.ops.elementwise import *  # noqa: F403
+from fusile.ops.indexing import *  # noqa: F403
+from fusile.ops.inspection import *  # noqa: F403
+from fusile.ops.linear_algebra import matmul, matrix_transpose, tensordot, vecdot
+from fusile.ops.manipulation import *  # noqa: F403
+from fusile.ops.padding import *  # noqa: F403
+from fusile.ops.searching import *  # noqa: F403
+from fusile.ops.sets import *  # noqa: F403
+from fusile.ops.sorting import *  # noqa: F403
+from fusile.ops.statistical import *  # noqa: F403
+from fusile.ops.utility import *  # noqa: F403
+
+if not TYPE_CHECKING:  # A type checker follows the imports above, but not a computed list.
+    __all__ = ["einsum", "matmul", "matrix_transpose", "tensordot", "vecdot"]
+    for _chapter in (
+        constants,
+        conversion,
+        creation,
+        data_types,
+        elementwise,
+        indexing,
+        inspection,
+        manipulation,
+        padding,
+        searching,
+        sets,
+        sorting,
+        statistical,
+        utility,
+    ):
+        __all__ += _chapter.__all__
