@@ -45,11 +45,11 @@ def primitive(family: str = "other", may_fail: bool = False) -> Callable[[TypeRu
 
 
 def primitive_named(name: str) -> Primitive:
-    """Look a primitive up for a graph that comes from a file or another process."""
+    """The primitive with this name, as a printed graph shows it."""
     if name not in PRIMITIVES:
         raise ValueError(
-            f"the graph uses the primitive {name!r}, which is not defined; import the module that "
-            "defines it first, or upgrade fusile"
+            f"the primitive {name!r} is not defined; import the module that defines it first, "
+            "or upgrade fusile"
         )
     return PRIMITIVES[name]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,8 +28,9 @@ def verify(graph: Graph) -> None:
     again with the real sizes, which checks those.
     """
     steps = _EFFORT + _EFFORT_PER_NODE * _count_nodes(graph, 0)
-    with limited_effort(steps), using_scope(Scope()):
-        _check_graph(graph, input_symbols(graph), is_body=False)
+    scope = Scope()
+    with limited_effort(steps), using_scope(scope):
+        _check_graph(graph, input_symbols(graph), scope, is_body=False)
 
 
 def input_symbols(graph: Graph) -> set[Symbol]:
@@ -73,7 +75,7 @@ def _count_nodes(graph: Graph, depth: int) -> int:
     return len(graph.nodes) + sum(_count_nodes(body, depth + 1) for body in bodies)
 
 
-def _check_graph(graph: Graph, outside: set[Symbol], is_body: bool) -> None:
+def _check_graph(graph: Graph, outside: set[Symbol], scope: Scope, is_body: bool) -> None:
     inputs = set(graph.inputs)
     if len(inputs) < len(graph.inputs) or any(x.primitive is not primitives.input_ for x in inputs):
         raise ValueError("the inputs of a graph must be distinct input nodes")
@@ -82,13 +84,16 @@ def _check_graph(graph: Graph, outside: set[Symbol], is_body: bool) -> None:
         raise ValueError("a size is given a value twice")
     # A body may reuse the name of an outer size, which it then cannot see.
     visible = outside - own if own else outside
+    for guard in graph.guards:
+        _check_guard(guard, visible | own)
+        scope.guards[guard] = None
     waiting = list(reversed(graph.sizes))
     checked: set[Node] = set()
     for position, node in enumerate(graph.nodes):
         try:
             if node.primitive is primitives.input_ and node not in inputs:
                 raise ValueError("it is not among the inputs of its graph")
-            _check_node(node, visible)
+            _check_node(node, visible, scope)
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
             problem = printable(str(error)[:500])
             raise ValueError(f"node {position} ({node.primitive.name}): {problem}") from None
@@ -99,11 +104,9 @@ def _check_graph(graph: Graph, outside: set[Symbol], is_body: bool) -> None:
                 raise ValueError(f"the size {symbol} must come from an int64 scalar")
             visible.add(symbol)
     _check_results(graph, own if is_body else set())
-    for guard in graph.guards:
-        _check_guard(guard, visible)
 
 
-def _check_node(node: Node, visible: set[Symbol]) -> None:
+def _check_node(node: Node, visible: set[Symbol], scope: Scope) -> None:
     check_parameters(node.primitive, node.params)
     if node.primitive is not primitives.result and any(
         type(x.spec) is not Spec for x in node.inputs
@@ -115,7 +118,10 @@ def _check_node(node: Node, visible: set[Symbol]) -> None:
     if unbound := symbols_in(node) - visible:
         raise ValueError(_unbound(unbound))
     for body in subgraphs(tuple(node.params.values())):
-        _check_graph(body, visible, is_body=True)
+        outer = scope.guards
+        scope.guards = ChainMap({}, outer)  # type: ignore[assignment]  # Its own stay inside.
+        _check_graph(body, visible, scope, is_body=True)
+        scope.guards = outer
     derived = node.primitive.type_rule(*[x.spec for x in node.inputs], **node.params)
     if derived != node.spec:
         raise ValueError(f"its type is given as {node.spec}, but its operands make it {derived}")
