@@ -107,7 +107,7 @@ class _Callable:
             return scalar_array(value, spec.dtype) if is_tracing() else np.array(value, spec.dtype)
         if kind is str or hasattr(value, "__array__"):
             return checked_numpy(value)
-        raise TypeError(self._explain(f"{name} must be an array, not a {kind.__name__}"))
+        raise TypeError(self._explain(f"{name} must be an array, not {kind.__name__}"))
 
     def _sizes_for(self, specs: Sequence[Spec]) -> dict[Symbol, Size]:
         """The value of each symbol, given the types of the arguments."""
