@@ -59,6 +59,10 @@ def write_back(base: Value, steps: tuple[Step, ...], value: Value) -> Value:
             value = record(primitive, (value,), {"axes": inverse})
         elif primitive is primitives.reshape:
             value = record(primitive, (value,), {"shape": parent.spec.shape})
+        elif primitive is primitives.real or primitive is primitives.imag:
+            parts = {x: record(x, (parent,), {}) for x in (primitives.real, primitives.imag)}
+            parts[primitive] = value
+            value = record(primitives.make_complex, tuple(parts.values()), {})
         else:
             raise ValueError(
                 f"assignment destination is read-only: a {primitive.name} view shows some "
@@ -85,7 +89,7 @@ def reshape_copies(base: Spec, steps: tuple[Step, ...], shape: Shape) -> bool:
         elif primitive is primitives.broadcast:
             kept = [0 if size == 1 else stride for size, stride in zip(before.shape, strides)]
             strides = [0] * (spec.ndim - before.ndim) + kept  # type: ignore[assignment]
-        else:
+        elif primitive is primitives.windows:
             strides = [*strides, strides[params["axis"]] * params["dilation"]]
             strides[params["axis"]] *= params["step"]
     return _reshaped_strides(spec.shape, strides, shape) is None
