@@ -193,7 +193,7 @@ class ArrayMethods(ArrayProtocols):
 
     @real.setter
     def real(self, values: Any) -> None:
-        IMPLEMENTATIONS["set_real"](self, values)
+        self.real[...] = values
 
     @property
     def imag(self) -> Array:
@@ -203,6 +203,11 @@ class ArrayMethods(ArrayProtocols):
     @imag.setter
     def imag(self, values: Any) -> None:
         IMPLEMENTATIONS["set_imag"](self, values)
+
+    @property
+    def flat(self) -> Any:
+        """The elements in row-major order, to iterate over, index and assign to."""
+        return IMPLEMENTATIONS["flat"](self)
 
     def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
         """This array, since there is one device."""
@@ -281,6 +286,10 @@ class ArrayMethods(ArrayProtocols):
     def sort(self, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
         """Sort in place along an axis."""
         IMPLEMENTATIONS["sort"](self, axis)
+
+    def partition(self, kth: Any, axis: int = -1, kind: Any = None) -> None:
+        """Rearrange in place, so that the elements at ``kth`` are where sorting would put them."""
+        self[...] = np.partition(self, kth, axis)
 
     def argsort(self, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
         """The positions that sort an axis, keeping the order of equal elements."""
@@ -368,7 +377,7 @@ class ArrayMethods(ArrayProtocols):
 
     def compress(self, condition: Any, axis: int | None = None) -> Array:
         """The slices along an axis for which a condition holds."""
-        return np.compress(condition, self, axis)  # type: ignore[call-overload]
+        return np.compress(condition, self, axis)  # type: ignore[return-value]
 
     argpartition = _as_in_numpy("argpartition")
     choose = _as_in_numpy("choose")

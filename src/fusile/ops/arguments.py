@@ -46,7 +46,7 @@ def axes_of(name: str, x: Array, axis: Any, added: int = 0) -> tuple[int, ...]:
 
 def as_tuple(items: Any) -> tuple[Any, ...]:
     """A sequence as a tuple, or a single number as a tuple of one."""
-    if isinstance(items, tuple | list | range) or getattr(items, "ndim", 0):
+    if isinstance(items, tuple | list | range) or getattr(items, "ndim", 0) > 0:
         return tuple(items)
     return (items,)
 

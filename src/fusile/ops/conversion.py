@@ -21,6 +21,7 @@ from fusile.ops.operands import (
     extents,
     scalar_array,
 )
+from fusile.runtime import buffers
 
 __all__ = ["asarray", "from_dlpack"]
 
@@ -54,11 +55,17 @@ def _converted(obj: Any, dtype: DType) -> Array:
         return from_numpy(extents(obj))
     if type(obj) in (SymbolicInt, SymbolicFloat) or (type(obj) in WEAK and dtype.kind != "T"):
         return scalar_array(obj, dtype)
-    if isinstance(obj, list | tuple) and not _holds_traced(obj) and dtype.kind != "V":
-        # Straight to the dtype: by way of the default one, large integers would lose digits.
-        with np.errstate(over="ignore"):
+    is_sequence = isinstance(obj, list | tuple)
+    if dtypes.is_bfloat16(dtype) or (is_sequence and _holds_traced(obj)):
+        return cast(as_array(obj), dtype)
+    with np.errstate(all="ignore"):
+        if is_sequence:
+            # Straight to the dtype: by way of the default one, large integers would lose digits.
             return from_numpy(np.array(obj, dtype, order="C"))
-    return cast(as_array(obj), dtype)
+        data = checked_numpy(obj)
+        if dtypes.is_bfloat16(dtypes.as_dtype(data.dtype)):
+            return cast(as_array(data), dtype)
+        return from_numpy(buffers.copy_of(data, dtype))
 
 
 def _needs_copy(reason: str) -> ValueError:

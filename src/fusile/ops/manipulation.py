@@ -40,6 +40,24 @@ def flattened(x: Array) -> Array:
     return reshaped(x, (x._spec.size,))
 
 
+def ravel(x: Array) -> Array:
+    """``x`` as one row: a view if its elements lie in order without gaps, and else a copy."""
+    shape = root_of(x)._spec.shape
+    for primitive, params in x._steps:
+        if primitive is primitives.slice_:
+            # Only the first axis with several elements may be cut.
+            sizes = params["sizes"]
+            first = next((axis for axis, size in enumerate(sizes) if size != 1), len(sizes))
+            if set(params["steps"]) != {1} or sizes[first + 1 :] != shape[first + 1 :]:
+                return copy_of(flattened(x))
+            shape = sizes
+        elif primitive is primitives.reshape:
+            shape = params["shape"]
+        elif params.get("axes") != tuple(range(len(shape))):
+            return copy_of(flattened(x))
+    return flattened(x)
+
+
 def slice_along(x: Array, axis: int, start: Size, size: Size, step: int = 1) -> Array:
     """A view of part of one axis, which is known to lie inside it."""
     return view(

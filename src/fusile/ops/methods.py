@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -169,15 +168,10 @@ def _view(x: Array, dtype: Any) -> Array:
     return view(bits, primitives.broadcast, shape=bits._spec.shape)
 
 
-def _set_part(part: str, x: Array, values: Any) -> None:
+def _set_imag(x: Array, values: Any) -> None:
     if x.dtype.kind != "c":
-        if part == "imag":
-            raise TypeError(f"{x._spec} has no imaginary part to set")
-        x[...] = values
-        return
-    parts = {"real": elementwise.real(x), "imag": elementwise.imag(x)}
-    parts[part][...] = values
-    write(x, read(bind(primitives.make_complex, *parts.values())))
+        raise TypeError(f"{x._spec} has no imaginary part to set")
+    x.imag[...] = values
 
 
 def _matrix_transpose(x: Array) -> Array:
@@ -255,13 +249,13 @@ IMPLEMENTATIONS.update(
     mT=_matrix_transpose,
     real=elementwise.real,
     imag=elementwise.imag,
-    set_real=functools.partial(_set_part, "real"),
-    set_imag=functools.partial(_set_part, "imag"),
+    set_imag=_set_imag,
+    flat=indexing.Flat,
     conj=elementwise.conj,
     astype=_astype,
     view=_view,
     reshape=_reshape,
-    ravel=lambda x, order: manipulation.flattened(_in_order("ravel", x, order)),
+    ravel=lambda x, order: manipulation.ravel(_in_order("ravel", x, order)),
     transpose=manipulation.transpose,
     swapaxes=manipulation.swapaxes,
     squeeze=manipulation.squeeze,

@@ -105,7 +105,7 @@ def _extended(x: Array, axis: int, before: Size, after: Size, mode: str) -> Arra
 def _edges(x: Array, axis: int, mode: str) -> tuple[Array, Array]:
     if mode == "edge":
         return slice_along(x, axis, 0, 1), slice_along(x, axis, x._spec.shape[axis] - 1, 1)
-    value = _STATISTICS[mode](x, axis, keepdims=True)  # type: ignore[operator]
+    value = _STATISTICS[mode](x, axis, keepdims=True)
     value = cast(elementwise.round(value) if x.dtype.kind in "iu" else value, x.dtype)
     return value, value
 

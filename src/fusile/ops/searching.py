@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from fusile.dims import Shape, as_size, symbolic
+from fusile.dims import Shape, symbolic
 from fusile.ir import dtypes, primitives
 from fusile.lazy.array import Array, bind
-from fusile.lazy.concrete import data_size
 from fusile.ops import elementwise, statistical
 from fusile.ops.arguments import axis_of, finished
 from fusile.ops.elementwise.logic import truth
 from fusile.ops.elementwise.loops import undefined
 from fusile.ops.manipulation import flattened
+from fusile.ops.masks import true_positions
 from fusile.ops.operands import (
     array_or_number,
     as_array,
@@ -93,12 +93,6 @@ def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Arr
     return statistical.sum(
         truth(x), statistical.reduced_axes("count_nonzero", x, axis), keepdims=keepdims
     )
-
-
-def true_positions(mask: Array) -> Array:
-    """Where a bool array is true, as positions in its flattened form."""
-    count = as_size(data_size(statistical.sum(mask)))
-    return bind(primitives.nonzero, flattened(mask), count=count)
 
 
 def unravelled(positions: Array, shape: Shape) -> tuple[Array, ...]:

@@ -12,8 +12,9 @@ from fusile.ops.conversion import asarray
 from fusile.ops.creation import empty, full, zeros
 from fusile.ops.data_types import copy_of
 from fusile.ops.manipulation import concat, flattened, reshaped
+from fusile.ops.masks import true_positions
 from fusile.ops.operands import array_or_number, as_array, cast
-from fusile.ops.searching import common_dtype, searchsorted, true_positions
+from fusile.ops.searching import common_dtype, searchsorted
 from fusile.ops.sorting import argsort, sort
 from fusile.ops.statistical import cumulative_sum
 from fusile.ops.utility import any as any_true

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fusile.dims import Size, ceil_divide, decide, maximum, minimum
+from fusile.dims import Dim, Size, ceil_divide, decide, maximum, minimum
 
 
 def smaller(left: Size, right: Size) -> Size:
@@ -34,6 +34,10 @@ def slice_region(
     start: Size | None, stop: Size | None, step: int, size: Size
 ) -> tuple[Size, Size, int]:
     """The first position, the length and the step of a Python slice of an axis."""
+    if Dim not in (type(start), type(stop), type(size)):
+        positions = range(size)[start:stop:step]  # type: ignore[index]
+        count = len(positions)
+        return (positions.start if count else 0), count, (step if count > 1 else 1)
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
     def clamped(bound: Size | None, default: Size) -> Size:

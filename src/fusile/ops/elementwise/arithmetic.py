@@ -8,7 +8,7 @@ import numpy as np
 
 from fusile.ir import Primitive, dtypes
 from fusile.ir import primitives as p
-from fusile.lazy.array import Array, bind
+from fusile.lazy.array import Array, bind, view
 from fusile.ops.arguments import finished
 from fusile.ops.data_types import copy_of, narrowed, widened
 from fusile.ops.elementwise.loops import aligned, binary, promoted, unary
@@ -197,16 +197,21 @@ def round(x: Any, /, decimals: int = 0) -> Array:
 
 
 def real(x: Any, /) -> Array:
-    """The real part. A real array is its own."""
+    """A view of the real part. A real array is its own."""
     x = as_array(x)
-    return finished(bind(p.real, x)) if x.dtype.kind == "c" else x
+    return _part(p.real, x) if x.dtype.kind == "c" else x
 
 
 def imag(x: Any, /) -> Array:
-    """The imaginary part, which is zero for a real array."""
+    """A view of the imaginary part; zeros for a real array."""
     x = as_array(x)
-    is_complex = x.dtype.kind == "c"
-    return finished(bind(p.imag, x) if is_complex else scalar_array(0, x.dtype, x._spec.shape))
+    if x.dtype.kind == "c":
+        return _part(p.imag, x)
+    return finished(scalar_array(0, x.dtype, x._spec.shape))
+
+
+def _part(primitive: Primitive, x: Array) -> Array:
+    return finished(bind(primitive, x)) if x._scalar else view(x, primitive)
 
 
 def conj(x: Any, /) -> Array:

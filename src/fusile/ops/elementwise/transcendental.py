@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from fusile.ir import primitives as p
-from fusile.lazy.array import Array
+from fusile.lazy.array import Array, bind
 from fusile.ops.arguments import finished
 from fusile.ops.data_types import narrowed, widened
+from fusile.ops.elementwise.logic import isfinite, not_equal
 from fusile.ops.elementwise.loops import binary, promoted, unary
 
 __all__ = [
@@ -52,7 +53,13 @@ def exp2(x: Any, /) -> Array:
 
 def expm1(x: Any, /) -> Array:
     """``exp(x) - 1``, accurate near zero."""
-    return unary(p.expm1, np.expm1, x)
+    x = promoted(np.expm1, x)
+    result = bind(p.expm1, x)
+    if x.dtype.kind == "c":
+        # NumPy's formula makes NaNs of infinities; `exp` has the values that the standard asks for.
+        is_usual = bind(p.bitwise_and, isfinite(x), not_equal(x, 0))
+        result = bind(p.select, is_usual, result, binary(p.subtract, np.subtract, exp(x), 1))
+    return finished(result)
 
 
 def log(x: Any, /) -> Array:

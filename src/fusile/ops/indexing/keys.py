@@ -14,8 +14,9 @@ from fusile.lazy.concrete import stored_data
 from fusile.lazy.values import context
 from fusile.ops.arguments import size_of
 from fusile.ops.manipulation import reshaped
+from fusile.ops.masks import true_positions
 from fusile.ops.operands import as_array, broadcast, cast, conform, merge_shapes, same_size
-from fusile.ops.searching import true_positions, unravelled
+from fusile.ops.searching import unravelled
 from fusile.ops.sizes import from_front, slice_region
 from fusile.runtime.backend import current_backend
 
@@ -39,6 +40,12 @@ class Selection(NamedTuple):
     # Where the axes of the index arrays go among the others.
     position: int
     is_scalar: bool
+
+    @property
+    def lone_mask(self) -> Pick | None:
+        """The one array of the index, if there is one and it is a mask."""
+        is_mask = len(self.picks) == 1 and self.picks[0].array.dtype.kind == "b"
+        return self.picks[0] if is_mask else None
 
 
 def _invalid(x: Array, item: Any) -> IndexError:
@@ -71,9 +78,13 @@ def _entry(x: Array, item: Any) -> Any:
         item = cast(item, dtypes.int64)
     if item.dtype.kind not in "biu":
         raise _invalid(x, as_array(item) if item.dtype.kind in "fc" else item)
-    if kind is Array and item._scalar and item.dtype.kind != "b" and context.trace is None:
+    if kind is Array and item._scalar and item.dtype.kind != "b" and _is_eager():
         return int(item)  # As with a NumPy integer, the result is a view.
     return item
+
+
+def _is_eager() -> bool:
+    return context.trace is None and current_backend().computes
 
 
 def _axes_taken(entry: Any) -> int:
@@ -99,6 +110,8 @@ def _region(x: Array, entry: slice, size: Size) -> tuple[Size, Size, int]:
 def checked_position(x: Array, index: Size, axis: int) -> Size:
     """One index into an axis, counted from the front. It must lie inside."""
     size = x._spec.shape[axis]
+    if type(index) is int and type(size) is int and -size <= index < size:
+        return index % size
     if not (require(index + size, ">=") and require(size - 1 - index, ">=")):
         raise IndexError(
             f"index {index} is out of bounds for axis {axis} with size {size}, of {x._spec}"
@@ -172,8 +185,7 @@ def _known(pick: Pick, evaluate: bool) -> np.ndarray | None:
         is_literal = value.primitive is primitives.constant and not pick.array._steps
         return value.params["value"].array if is_literal else None
     is_ready = value.data is not None or value.primitive is primitives.full
-    is_readable = (is_ready or evaluate) and current_backend().computes
-    return stored_data(pick.array) if is_readable else None
+    return stored_data(pick.array) if (is_ready or evaluate) and _is_eager() else None
 
 
 def index_arrays(

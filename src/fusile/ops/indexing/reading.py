@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,31 @@ from fusile.ops.arguments import axis_of, finished, replaced
 from fusile.ops.data_types import copy_of
 from fusile.ops.indexing.keys import index_arrays, result_order, select
 from fusile.ops.manipulation import flattened, reshaped
+from fusile.ops.masks import true_positions
 from fusile.ops.operands import as_array, cast, merge_shapes
+
+# Results of `x[i]` with a traced integer `i`, by id. They are copies where NumPy gives views.
+WOULD_BE_VIEWS: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
 def getitem(x: Array, key: Any) -> Array:
     """``x[key]``: a view for integers, slices, None and ``...``, and a copy with arrays."""
-    base, picks, position, is_scalar = select(x, key)
+    base, picks, position, is_scalar = selection = select(x, key)
     if not picks:
         return finished(_element(base)) if is_scalar and not base.ndim else base
-    indices, axes = index_arrays(x, picks)
+    axes: tuple[int, ...]
+    if mask := selection.lone_mask:
+        shape, stop = base._spec.shape, mask.axis + mask.array.ndim
+        base = reshaped(base, (*shape[: mask.axis], mask.array._spec.size, *shape[stop:]))
+        indices, axes = [true_positions(mask.array)], (mask.axis,)
+    else:
+        indices, axes = index_arrays(x, picks)
     result = bind(primitives.gather, base, *indices, axes=axes)
     if position and indices[0].ndim:
         order = result_order(indices[0].ndim, result.ndim, position)
         result = bind(primitives.transpose, result, axes=order)
+    if result.ndim and all(pick.array._scalar for pick in picks):
+        WOULD_BE_VIEWS[id(result)] = result
     return finished(result) if is_scalar else result
 
 
@@ -57,7 +70,7 @@ def key_along_axis(name: str, x: Array, indices: Any, axis: int) -> tuple[Array,
     """The index that pairs ``indices`` along one axis with every position along the others."""
     indices, axis = _integers(name, x, indices), axis_of(name, x, axis)
     others = (replaced(array._spec.shape, axis, 1) for array in (x, indices))
-    if indices.ndim != x.ndim or merge_shapes(*others) is None:  # type: ignore[call-arg, arg-type]
+    if indices.ndim != x.ndim or merge_shapes(*others) is None:  # type: ignore[arg-type]
         raise ValueError(
             f"{name} of {x._spec} and {indices._spec}: they need the same number of axes, "
             f"which must broadcast together except for axis {axis}"

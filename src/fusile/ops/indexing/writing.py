@@ -4,21 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
-from fusile.dims import Shape
+from fusile.dims import Shape, TraceError
 from fusile.ir import dtypes, primitives
 from fusile.ir.primitives.indexing import COMBINERS
 from fusile.lazy.array import Array, bind, read, root_of, write
+from fusile.lazy.values import user_line
 from fusile.ops import elementwise
 from fusile.ops.arguments import replaced
 from fusile.ops.conversion import asarray
 from fusile.ops.data_types import copy_of
 from fusile.ops.indexing.keys import Selection, index_arrays, result_order, select
+from fusile.ops.indexing.reading import WOULD_BE_VIEWS
 from fusile.ops.manipulation import reshaped, stretched
+from fusile.ops.masks import unmasked
 from fusile.ops.operands import as_array, fit, same_size
 
 
 def setitem(x: Array, key: Any, values: Any) -> None:
     """``x[key] = values``. The values are cast to the dtype of ``x`` and broadcast."""
+    if WOULD_BE_VIEWS and id(root_of(x)) in WOULD_BE_VIEWS:
+        raise TraceError(
+            f"{user_line()}: x[i] is a copy when i is computed from traced data, so this write "
+            "would not reach x. Write x[i, j] = value, or take x[i].copy() if a copy is meant."
+        )
     _update(x, key, values, "set")
 
 
@@ -73,15 +81,18 @@ def _fitted(x: Array, values: Array, shape: Shape) -> Array:
 
 def _spread_over_mask(x: Array, selection: Selection, values: Array) -> Array | None:
     """For a lone mask, the values at every place of the view, unless they vary along it."""
-    base, picks, position, _ = selection
-    if len(picks) != 1 or picks[0].array.dtype.kind != "b":
+    if (mask := selection.lone_mask) is None:
         return None
-    shape, start = base._spec.shape, picks[0].axis
+    shape, start = selection.base._spec.shape, mask.axis
     if not values.ndim:
         return _fitted(x, values, shape)
-    stop = start + picks[0].array.ndim
+    stop = start + mask.array.ndim
+    if start == 0 and values._spec.shape[1:] == shape[stop:]:
+        whole = unmasked(values, mask.array)
+        if whole is not None:
+            return reshaped(whole, shape)
     counted = values.ndim - 1 - (len(shape) - stop)
-    if position != start or (counted >= 0 and values._spec.shape[counted] != 1):
+    if selection.position != start or (counted >= 0 and values._spec.shape[counted] != 1):
         return None
     one = (*shape[:start], 1, *shape[stop:])
     spread = reshaped(_fitted(x, values, one), replaced(one, start, *[1] * (stop - start)))
