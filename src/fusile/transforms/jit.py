@@ -43,9 +43,9 @@ class _Call(NamedTuple):
 class _Family:
     """The traces for arguments that differ only in their sizes."""
 
-    def __init__(self, sizes: list[Any]) -> None:
+    def __init__(self, sizes: list[Any], open_axes: frozenset[tuple[int, int]]) -> None:
         self.first_sizes = sizes
-        self.varying: set[tuple[int, int]] = set()
+        self.varying = set(open_axes)
         self.traces: list[tuple[Specialization, Program]] = []
 
     def note(self, sizes: list[Any]) -> None:
@@ -56,11 +56,20 @@ class _Family:
 
 
 class Jitted:
-    """A function that compiles itself. See :func:`jit`."""
+    """A function that compiles itself. See :func:`jit`.
 
-    def __init__(self, function: Callable[..., Any], static_argnames: tuple[str, ...]) -> None:
+    The ``open_axes``, given as (leaf, axis), are symbolic from the first trace on.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        static_argnames: tuple[str, ...],
+        open_axes: frozenset[tuple[int, int]] = frozenset(),
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._static_names = function, static_argnames
+        self._open_axes = open_axes
         self._static_positions = _positions(function, static_argnames)
         self._families: Cache[_Family] = Cache(_TRACES_KEPT)
         self._calls: Cache[list[_Call]] = Cache(256)
@@ -132,8 +141,9 @@ class Jitted:
         forms: list[Any],
         sizes: list[Any],
     ) -> _Call:
-        key = (backend, table.version, structure, has_named, *forms, *map(_size_class, sizes))
-        family = self._families.get(key) or self._families.put(key, _Family(sizes))
+        classes = [_size_class(size, leaf, self._open_axes) for leaf, size in enumerate(sizes)]
+        key = (backend, table.version, structure, has_named, *forms, *classes)
+        family = self._families.get(key) or self._families.put(key, _Family(sizes, self._open_axes))
         for trace, program in family.traces:  # noqa: B007
             symbols = trace.match(sizes)
             if symbols is not None and trace.passes_checks(symbols, leaves):
@@ -175,11 +185,13 @@ def _positions(function: Callable[..., Any], names: tuple[str, ...]) -> set[int]
     }
 
 
-def _size_class(size: Any) -> Any:
+def _size_class(size: Any, leaf: int, open_axes: frozenset[tuple[int, int]]) -> Any:
     if type(size) is not tuple:
         return None
     is_short = len(size) > 1 and size[-1] <= _SHORT_AXIS and math.prod(size[:-1]) >= _MANY_ROWS
-    return len(size), size[-1] if is_short else None
+    # Where the caller has said which axes vary, the others are fixed anyway.
+    is_declared = any((leaf, axis) in open_axes for axis in range(len(size)))
+    return len(size), size[-1] if is_short and not is_declared else None
 
 
 def _overlap(holders: list[Any], written: list[int]) -> bool:
