@@ -1,0 +1,12 @@
+"""Run ONNX models through fusile's compiler, and differentiate them."""
+
+import importlib.util
+
+if importlib.util.find_spec("onnx") is None:
+    raise ImportError("reading ONNX files needs the onnx package: pip install 'fusile[onnx]'")
+
+from fusile.onnx import backend
+from fusile.onnx.errors import InputError, ModelError, UnsupportedError
+from fusile.onnx.model import Model, load
+
+__all__ = ["InputError", "Model", "ModelError", "UnsupportedError", "backend", "load"]

@@ -1,0 +1,88 @@
+"""The bodies that the ONNX standard gives for its own operators."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from fusile.onnx import values
+from fusile.onnx.errors import UnsupportedError
+from fusile.onnx.structure import Body, Node, Parser
+from fusile.onnx.tensors import TensorReader, code_for
+from fusile.onnx.values import Item
+
+
+@functools.cache
+def schema_for(op: str, version: int) -> Any:
+    """The standard's description of an operator at an opset, or None."""
+    domain, _, name = op.rpartition(".")
+    try:
+        return onnx.defs.get_schema(name, min(version, 1 << 30), domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+
+
+def has_standard_body(op: str, version: int) -> bool:
+    """Whether the standard defines an operator through others."""
+    schema = schema_for(op, version)
+    return schema is not None and (schema.has_function or schema.has_context_dependent_function)
+
+
+def standard_body(
+    node: Node, items: Sequence[Item], attributes: Mapping[str, Any], opsets: Mapping[str, int]
+) -> Body:
+    """The function that a node stands for, given its inputs."""
+    if not has_standard_body(node.op, node.version):
+        raise UnsupportedError(f"fusile does not support the operator {node.op!r}")
+    schema = schema_for(node.op, node.version)
+    if schema.has_context_dependent_function:
+        version = _nearest(schema.context_dependent_function_opset_versions, node.version)
+        types = [_type_of(item).SerializeToString() for item in items]
+        types += [b""] * (len(node.inputs) - len(items))
+        encoded = schema.get_context_dependent_function_with_opset_version(
+            version, _with_attributes(node, attributes), types
+        )
+    else:
+        version = _nearest(schema.function_opset_versions, node.version)
+        encoded = schema.get_function_with_opset_version(version)
+    function = onnx.FunctionProto.FromString(encoded)
+    if not function.node:
+        raise UnsupportedError(f"ONNX defines no body for {node.op} with these inputs")
+    parser = Parser(opsets, TensorReader(None))
+    body = parser.function(function)
+    for name, attribute in schema.attributes.items():
+        if attribute.default_value.name:
+            body.defaults[name] = parser.attribute(attribute.default_value)
+    return body
+
+
+def _nearest(versions: Sequence[int], wanted: int) -> int:
+    return max((version for version in versions if version <= wanted), default=min(versions))
+
+
+def _with_attributes(node: Node, attributes: Mapping[str, Any]) -> bytes:
+    """The serialised node, with its references to a caller's attributes resolved."""
+    proto = onnx.NodeProto.FromString(node.encoded)
+    resolved = [
+        helper.make_attribute(x.name, attributes[x.name]) if x.ref_attr_name else x
+        for x in proto.attribute
+        if x.name in attributes
+    ]
+    result = onnx.NodeProto(
+        op_type=proto.op_type, input=proto.input, output=proto.output, attribute=resolved
+    )
+    result.domain = proto.domain
+    return result.SerializeToString()
+
+
+def _type_of(item: Item) -> onnx.TypeProto:
+    if item is None:
+        return onnx.TypeProto()
+    if type(item) is list:
+        return helper.make_sequence_type_proto(_type_of(item[0] if item else None))
+    shape = [size if type(size) is int else None for size in values.shape_of(item)]
+    return helper.make_tensor_type_proto(code_for(values.dtype_of(item)), shape)

@@ -1,0 +1,53 @@
+"""Changes to a graph's list of nodes, made before it is traced."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from fusile.onnx.structure import Node
+
+
+def needed(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:
+    """The nodes that the outputs depend on."""
+    wanted, kept = set(outputs), []
+    for node in reversed(nodes):
+        if any(name in wanted for name in node.outputs if name):
+            wanted.update(node.reads())
+            kept.append(node)
+    return kept[::-1]
+
+
+def fold_batch_norms(
+    nodes: list[Node], outputs: Sequence[str], constants: Collection[str]
+) -> list[Node]:
+    """Let a convolution's constant weights take in the batch normalisation that follows it."""
+    if not any(node.op == "BatchNormalization" for node in nodes):
+        return nodes
+    uses = Counter([*outputs, *(name for node in nodes for name in node.reads())])
+    convolutions = {node.outputs[0]: node for node in nodes if node.op == "Conv"}
+    fixed = {"", *constants, *(node.outputs[0] for node in nodes if node.op == "Constant")}
+    result = []
+    for node in nodes:
+        conv = convolutions.get(node.inputs[0]) if _is_plain_batch_norm(node) else None
+        if conv and uses[node.inputs[0]] == 1 and fixed >= {*conv.inputs[1:], *node.inputs[1:]}:
+            weight, bias = (f"{node.outputs[0]}\0{part}" for part in ("weight", "bias"))
+            parameters = (*node.inputs[1:], *conv.inputs[1:])
+            epsilon = {key: x for key, x in node.attributes.items() if key == "epsilon"}
+            inputs = (conv.inputs[0], weight, bias)
+            result += [
+                Node("fusile.FoldBatchNorm", node.name, parameters, (weight, bias), epsilon, 1),
+                Node("Conv", conv.name, inputs, node.outputs, conv.attributes, conv.version),
+            ]
+        else:
+            result.append(node)
+    return needed(result, outputs)
+
+
+def _is_plain_batch_norm(node: Node) -> bool:
+    return (
+        node.op == "BatchNormalization"
+        and (len(node.inputs), len(node.outputs)) == (5, 1)
+        and not node.attributes.get("training_mode")
+        and node.attributes.get("spatial", 1) == 1
+    )
