@@ -229,7 +229,8 @@ def _rebuild(form: Any, parameters: Iterator[Any], seen: list[Any]) -> Any:
     if issubclass(kind, dict):
         return dict(zip(keys, members))
     if issubclass(kind, list | tuple):
-        return getattr(kind, "_make", kind)(members)
+        make: Any = getattr(kind, "_make", kind)  # A named tuple takes its fields one by one.
+        return make(members)
     item = object.__new__(kind)
     if issubclass(kind, Module):
         seen.append(item)

@@ -243,7 +243,7 @@ def _shape(name: str, size: Any, *parameters: Any) -> _Shape:
     shapes = [x.shape for x in parameters if isinstance(x, Array)]
     if size is None:
         return fx.broadcast_shapes((), *shapes)
-    is_sequence = isinstance(size, Sequence) or getattr(size, "ndim", 0)
+    is_sequence = isinstance(size, Sequence) or getattr(size, "ndim", 0) > 0
     sizes = tuple(map(as_size, size if is_sequence else [size]))
     if not all(require(n, ">=") for n in sizes):
         raise ValueError(f"{name}: the size {size} is negative")
