@@ -15,7 +15,11 @@ from fusile.runtime.backend import use_backend
 from fusile.runtime.counters import stats
 from fusile.transforms.capture import capture
 from fusile.transforms.control import cond, scan, while_loop
+from fusile.transforms.custom import checkpoint, custom_vjp, stop_gradient
+from fusile.transforms.derivatives import grad, jvp, linearize, value_and_grad, vjp
+from fusile.transforms.jacobians import hessian, jacfwd, jacrev
 from fusile.transforms.jit import jit
+from fusile.transforms.vectorize import vmap
 
 if TYPE_CHECKING:
     from fusile.ir.file import load_graph
@@ -24,7 +28,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     *_ops.__all__,
-    *("cond", "scan", "while_loop"),
+    *("grad", "hessian", "jacfwd", "jacrev", "jvp", "linearize", "value_and_grad", "vjp", "vmap"),
+    *("checkpoint", "cond", "custom_vjp", "scan", "stop_gradient", "while_loop"),
     *("capture", "load_graph"),
     *("Array", "Graph", "Spec", "TraceError"),
     *("dim", "eval", "jit", "stats", "use_backend"),

@@ -85,6 +85,16 @@ def unflatten(structure: Any, leaves: Sequence[Any]) -> Any:
     return tuple(leaves) if type(structure) is int else structure.unflatten(leaves)
 
 
+def flatten_up_to(prefix: Any, tree: Any) -> list[tuple[Any, Any]]:
+    """Each leaf or None of ``prefix``, with what ``tree`` has in its place."""
+    if prefix is None or type(prefix) in _PLAIN_LEAVES:
+        return [(prefix, tree)]
+    items, structure = _optree().tree_flatten(
+        prefix, lambda item: _notice(item) or item is None, namespace=_NAMESPACE
+    )
+    return list(zip(items, structure.flatten_up_to(tree)))
+
+
 def map_leaves(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """Apply a function to the matching leaves of trees that have one structure."""
     return _optree().tree_map(function, tree, *others, is_leaf=_notice, namespace=_NAMESPACE)

@@ -64,6 +64,19 @@ def numeric_leaves(name: str, what: str, tree: Any) -> tuple[list[Any], Any]:
     return leaves, structure
 
 
+def flatten_like(structure: Any, tree: Any) -> list[Any]:
+    """What a tree has at the leaves of a structure, None included; ValueError if it differs."""
+    if structure is not None and type(structure) is not int:
+        items = structure.flatten_up_to(tree)
+    elif structure is None or (type(tree) in (tuple, list) and len(tree) == structure):
+        items = [tree] if structure is None else list(tree)
+    else:
+        raise ValueError("the tree has another structure")
+    if any(isinstance(item, tuple | dict) for item in items):
+        raise ValueError("the tree has a container in place of a leaf")
+    return items
+
+
 def outline(structure: Any, count: int) -> str:
     """A tree's structure for a message, with a star for each of its ``count`` leaves."""
     if structure is None or type(structure) is int:

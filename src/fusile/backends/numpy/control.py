@@ -10,6 +10,10 @@ from fusile.runtime import buffers
 from fusile.runtime.interpreter import Subgraph
 
 
+computes(p.checkpoint)(lambda *operands, body: body(operands))
+computes(p.custom_vjp)(lambda *operands, results, **_: [x.copy() for x in operands[:results]])
+
+
 @computes(p.cond)
 def _cond(
     flag: np.ndarray, *operands: np.ndarray, if_true: Subgraph, if_false: Subgraph

@@ -20,6 +20,7 @@ computes(p.real)(np.real)
 computes(p.imag)(np.imag)
 computes(p.select)(np.where)
 computes(p.stop_gradient)(lambda x: x)
+computes(p.barrier)(lambda x: x)
 computes(p.bitcast)(lambda x, dtype: x.view(dtype))
 
 

@@ -3,6 +3,7 @@
 from fusile.ir.primitives.contractions import *  # noqa: F403
 from fusile.ir.primitives.control import *  # noqa: F403
 from fusile.ir.primitives.creation import *  # noqa: F403
+from fusile.ir.primitives.derivatives import *  # noqa: F403
 from fusile.ir.primitives.elementwise import *  # noqa: F403
 from fusile.ir.primitives.fourier import *  # noqa: F403
 from fusile.ir.primitives.indexing import *  # noqa: F403

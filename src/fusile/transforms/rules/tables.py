@@ -18,7 +18,7 @@ TAKES_SYMBOLIC_ZEROS: set[Primitive] = set()
 
 
 def _adding_to(table: dict[Primitive, Rule], primitive: Primitive) -> Callable[[F], F]:
-    if type(primitive) is not Primitive:
+    if not isinstance(primitive, Primitive):
         raise TypeError(f"a rule is registered for a Primitive, not {type(primitive).__name__}")
 
     def register(function: F) -> F:

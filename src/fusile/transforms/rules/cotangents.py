@@ -1,0 +1,110 @@
+"""Adding up the cotangents of one array, without a full array of zeros for each small part."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from fusile.dims import Shape, Size, decide, nonnegative
+from fusile.ir import Spec
+from fusile.ir import primitives as p
+from fusile.lazy.array import Array, bind
+from fusile.transforms.rules.build import changed, flip, or_zeros, pad, pad_axis, plus, shape_of
+
+# Up to this many slices are padded and added, which fuses. More are added in place, one by one.
+_PADDED_SLICES = 16
+
+
+class Region(NamedTuple):
+    """A cotangent that is zero outside a strided region."""
+
+    values: Array
+    starts: Shape
+    steps: tuple[int, ...]
+
+
+class Scattered(NamedTuple):
+    """A cotangent that is zero except where indices point."""
+
+    values: Array
+    indices: list[Array]
+    axes: tuple[int, ...]
+
+
+def total(parts: list[Any], spec: Spec) -> Array:
+    """The sum of arrays, regions and scattered values."""
+    if len(parts) == 1 and type(parts[0]) is Array:
+        return parts[0]
+    dense = [part for part in parts if type(part) is Array]
+    regions = _merged([_rising(part) for part in parts if type(part) is Region])
+    if len(regions) > 1 and (joined := _joined(regions, spec)) is not None:
+        dense, regions = [*dense, joined], []
+    if len(regions) <= _PADDED_SLICES:
+        padded = [_padded(region, spec) for region in regions]
+        dense += [x for x in padded if x is not None]
+        regions = [region for region, x in zip(regions, padded) if x is None]
+    result = plus(*dense)
+    for values, starts, steps in regions:
+        if result is not None:
+            old = bind(p.slice_, result, starts=starts, sizes=shape_of(values), steps=steps)
+            values = plus(old, values)
+        result = bind(p.update_slice, or_zeros(result, spec), values, starts=starts, steps=steps)
+    for values, indices, axes in (part for part in parts if type(part) is Scattered):
+        result = bind(p.scatter, or_zeros(result, spec), values, *indices, axes=axes, combine="add")
+    return result
+
+
+def _rising(region: Region) -> Region:
+    """The same region, with steps that are positive, and one where they do not matter."""
+    values, starts, steps = region
+    for axis, (size, step) in enumerate(zip(shape_of(values), steps)):
+        if step < 0 and size != 1:
+            values = flip(values, axis)
+            starts = changed(starts, axis, starts[axis] + (size - 1) * step)
+        steps = changed(steps, axis, 1 if size == 1 else abs(step))
+    return Region(values, starts, steps)
+
+
+def _merged(regions: list[Region]) -> list[Region]:
+    alike: dict[Any, list[Array]] = {}
+    for values, starts, steps in regions:
+        alike.setdefault((shape_of(values), starts, steps), []).append(values)
+    return [Region(plus(*arrays), starts, steps) for (_, starts, steps), arrays in alike.items()]
+
+
+def _padded(region: Region, spec: Spec) -> Array | None:
+    values, starts, steps = region
+    after = [n - start - size for n, start, size in zip(spec.shape, starts, shape_of(values))]
+    # An empty region may lie outside the array, which padding cannot express.
+    fits = set(steps) <= {1} and all(decide(width, ">=") for width in (*starts, *after))
+    return pad(values, starts, after) if fits else None
+
+
+def _joined(regions: list[Region], spec: Spec) -> Array | None:
+    """Regions that follow one another along one axis, as from a split, concatenated."""
+    partial = {
+        axis
+        for values, starts, steps in regions
+        for axis, place in enumerate(zip(starts, shape_of(values), steps))
+        if place != (0, spec.shape[axis], 1)
+    }
+    if len(partial) != 1:
+        return None
+    [axis] = partial
+    by_start = {region.starts[axis]: region.values for region in regions if region.steps[axis] == 1}
+    if len(by_start) < len(regions):
+        return None
+    pieces: list[Array] = []
+    end: Size = 0
+    while by_start:
+        start = end
+        if end not in by_start:
+            if not all(type(key) is int for key in by_start):
+                return None
+            start = min(by_start)  # type: ignore[type-var]
+        if not nonnegative(start - end):
+            return None
+        pieces.append(pad_axis(by_start.pop(start), axis, start - end, 0))
+        end = end + shape_of(pieces[-1])[axis]
+    if not decide(spec.shape[axis] - end, ">="):
+        return None
+    return pad_axis(bind(p.concatenate, *pieces, axis=axis), axis, 0, spec.shape[axis] - end)
