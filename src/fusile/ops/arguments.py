@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fusile.dims import Shape, Size, SymbolicInt, as_size, require
+from fusile.dims import Shape, Size, SymbolicInt, TraceError, as_size, require
 from fusile.lazy.array import Array
 from fusile.lazy.concrete import data_size
 
@@ -24,6 +24,8 @@ def axis_of(name: str, x: Array, axis: Any, added: int = 0) -> int:
     """An axis of ``x``, counted from the front, once the operation has ``added`` some."""
     try:
         position = operator.index(axis)
+    except TraceError:
+        raise
     except TypeError:
         raise TypeError(f"{name} of {x._spec}: an axis is an integer, not {axis!r}") from None
     rank = len(x._spec.shape) + added
