@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 
 from fusile.dims import Scope, Size, Symbol, as_size, require, symbols_of, using_scope
 from fusile.dims import substitute as substitute_size
-from fusile.ir import Graph, Node, Params, Spec, primitives, replace_sizes, topological_order
+from fusile.ir import (
+    Graph,
+    Node,
+    Params,
+    Spec,
+    primitives,
+    replace_sizes,
+    symbols_in,
+    topological_order,
+)
 from fusile.lazy.array import Array, bind, read, wrap
 from fusile.lazy.values import Value, context, labelled
 
@@ -57,9 +66,16 @@ class Trace:
                 self.examples[placeholder] = root
         return self.captures[id(root)]
 
+    def _sizes_in_use(self, outputs: Sequence[Value]) -> list[tuple[Symbol, Value]]:
+        """The sizes from data that something needs. Each of them cuts the program in two."""
+        values = topological_order([*outputs, *(x for _, x in self.sizes)], lambda x: x.inputs)
+        used = symbols_in([(x.spec, *x.params.values()) for x in values])
+        used |= symbols_in([guard.size for guard in self.scope.guards])
+        return [(symbol, x) for symbol, x in self.sizes if symbol in used]
+
     def graph(self, inputs: Sequence[Value], outputs: Sequence[Value], sizes: bool = True) -> Graph:
         """The graph between values of this trace."""
-        bound = self.sizes if sizes else []
+        bound = self._sizes_in_use(outputs) if sizes and self.sizes else []
         nodes: dict[Value, Node] = {}
         for value in topological_order(
             [*inputs, *(x for _, x in bound), *outputs], lambda x: x.inputs

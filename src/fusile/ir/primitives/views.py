@@ -48,6 +48,8 @@ def check_region(name: str, x: Spec, starts: Any, sizes: Shape, steps: Any) -> N
     for limit, start, size, step in zip(x.shape, starts, sizes, steps):
         last = start + (size - 1) * step
         low, high = (start, last) if step > 0 else (last, start)
+        if type(low) is type(high) is type(limit) is int and low >= 0 and high < limit:
+            continue
         conditions = (low, limit - 1 - high)
         if any(decide(slack, ">=") is False for slack in conditions):
             inside = require(size, "==")
