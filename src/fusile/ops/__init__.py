@@ -12,6 +12,7 @@ from fusile.ops import (
     inspection,
     manipulation,
     methods,  # noqa: F401
+    numpy,  # noqa: F401
     padding,
     searching,
     sets,

@@ -11,7 +11,7 @@ from fusile.dims import Shape
 from fusile.ir import DType, Primitive, dtypes
 from fusile.lazy.array import Array, bind
 from fusile.ops.arguments import finished
-from fusile.ops.operands import WEAK, as_array, cast, common_shape, fit
+from fusile.ops.operands import WEAK, as_array, cast, common_shape, fit, scalar_array
 
 # The ufuncs under which extents stay extents. For any other they count as int64.
 _ON_EXTENTS = frozenset(
@@ -95,4 +95,13 @@ def unary(primitive: Primitive, ufunc: np.ufunc, x: Any) -> Array:
 
 def binary(primitive: Primitive, ufunc: np.ufunc, x: Any, y: Any) -> Array:
     """Apply a primitive with the type rules and the broadcasting of a ufunc."""
+    if type(x) is Array and (shape := x._spec.shape):
+        # The usual cases, in which `x` needs no cast and no broadcast, take few calls.
+        dtype = x._spec.dtype
+        if type(y) is Array:
+            other = y._spec
+            if other.shape == shape and other.dtype is dtype is loop_dtype(ufunc, dtype, dtype):
+                return bind(primitive, x, y)
+        elif type(y) in (float, int) and loop_dtype(ufunc, dtype, type(y)) is dtype:
+            return bind(primitive, x, scalar_array(y, dtype, shape))
     return finished(bind(primitive, *aligned(ufunc, x, y, primitive.name)))

@@ -159,7 +159,9 @@ def select(x: Array, key: Any) -> Selection:
         base = view(x, primitives.slice_, starts=starts, sizes=sizes, steps=steps)
     together = bool(picks) and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
     position = advanced[0][1] if together else 0
-    return Selection(reshaped(base, tuple(result)), picks, position, not ellipses)
+    if base is x or base._spec.shape != tuple(result):
+        base = reshaped(base, tuple(result))
+    return Selection(base, picks, position, not ellipses)
 
 
 def _pick(x: Array, entry: Any, axis: int, view_axis: int) -> Pick:
