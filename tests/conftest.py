@@ -9,6 +9,8 @@ import pytest
 os.environ.setdefault(
     "FUSILE_CACHE_DIR", os.path.join(tempfile.gettempdir(), f"fusile-tests-{os.getuid()}")
 )
+# SciPy reads this when it is imported.
+os.environ.setdefault("SCIPY_ARRAY_API", "1")
 
 import fusile as fx
 

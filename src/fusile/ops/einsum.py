@@ -13,7 +13,8 @@ import numpy as np
 from fusile.dims import Size, current_scope, evaluate, symbols_of
 from fusile.ir import dtypes, primitives
 from fusile.lazy.array import Array, bind, read, spec_of, wrap
-from fusile.ops.linear_algebra import as_result, contract, permuted, promoted, reshaped
+from fusile.ops.arguments import finished
+from fusile.ops.linear_algebra import contract, permuted, promoted, reshaped
 from fusile.ops.operands import as_array, cast, conform, merge_shapes, same_size
 
 __all__ = ["einsum"]
@@ -61,7 +62,7 @@ def einsum(*operands: Any, dtype: Any = None, optimize: Any = True) -> Array:
         terms.append(result)
     array, labels = _summed(terms[0], output)
     array = permuted(array, [labels.index(label) for label in output])
-    return as_result(wrap(read(array)))
+    return finished(wrap(read(array)))
 
 
 def _from_lists(operands: Sequence[Any]) -> tuple[Any, ...]:

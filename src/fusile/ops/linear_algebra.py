@@ -6,12 +6,14 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from fusile.dims import Size, product
 from fusile.ir import dtypes, primitives
-from fusile.lazy.array import Array, bind, read, spec_of, view, write
+from fusile.lazy.array import Array, bind, spec_of, view
 from fusile.lazy.methods import IMPLEMENTATIONS
+from fusile.ops.arguments import finished
 from fusile.ops.operands import (
     as_array,
     broadcast,
@@ -53,7 +55,7 @@ def matmul(x1: Any, x2: Any, /) -> Array:
         raise ValueError(f"matmul of {operands}: the leading axes cannot be broadcast together")
     right = conform(right, (*right_batch, inner, *columns))
     if not (rows or columns):
-        return as_result(sum_of_products(left, right, (0,)))
+        return finished(sum_of_products(left, right, (0,)))
     right = reshaped(right, (*right_batch, inner, product(columns)))
     if right_batch:
         left = reshaped(left, (*left_batch, product(rows), inner))
@@ -117,7 +119,7 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
     if left.dtype.kind == "c":
         left = bind(primitives.conjugate, left)
     shape = common_shape("vecdot", vectors)
-    return as_result(
+    return finished(
         sum_of_products(broadcast(left, shape), broadcast(right, shape), (len(shape) - 1,))
     )
 
@@ -126,7 +128,7 @@ def dot(a: Any, b: Any) -> Array:
     """NumPy's ``dot``: contract the last axis of ``a`` with the second-to-last of ``b``."""
     left, right = promoted("dot", a, b)
     if not (left.ndim and right.ndim):
-        return as_result(contract(left, right, ((), ())))
+        return finished(contract(left, right, ((), ())))
     return matmul(left, right) if right.ndim <= 2 else tensordot(left, right, (-1, -2))
 
 
@@ -196,25 +198,11 @@ def permuted(x: Array, axes: Sequence[int]) -> Array:
     return x if unchanged else bind(primitives.transpose, x, axes=tuple(axes))
 
 
-def as_result(x: Array) -> Array:
-    """A newly computed array, marked to act as NumPy's immutable scalar if it has no axes."""
-    x._scalar = x.ndim == 0
-    return x
+def _operator(x: Array, other: Any) -> Any:
+    # An operand that is not an array, such as a sparse matrix, may have its own product.
+    if type(other) is not Array and not isinstance(other, np.ndarray | np.generic | list | tuple):
+        return NotImplemented
+    return matmul(x, other)
 
 
-def _multiply_in_place(x: Array, other: Any) -> Array:
-    result = matmul(x, other)
-    if result.shape != x.shape:
-        raise ValueError(f"@= cannot store the product {spec_of(result)} in {spec_of(x)}; use @")
-    if dtypes.kind(result.dtype) != dtypes.kind(x.dtype):
-        raise TypeError(f"@= cannot store the product {spec_of(result)} in {spec_of(x)}; use @")
-    write(x, read(conform(cast(result, x.dtype), spec_of(x).shape)))
-    return x
-
-
-IMPLEMENTATIONS.update(
-    __matmul__=matmul,
-    __rmatmul__=lambda x, other: matmul(other, x),
-    __imatmul__=_multiply_in_place,
-    dot=dot,
-)
+IMPLEMENTATIONS.update(__matmul__=_operator, dot=dot)

@@ -16,6 +16,7 @@ from fusile.lazy import trees
 from fusile.lazy.array import Array
 from fusile.lazy.concrete import data_size, stored_data
 from fusile.lazy.tracing import Trace, Traced, entering, trace_function
+from fusile.ops.numpy.swapping import numpy_stand_in
 from fusile.ops.operands import WEAK, as_array, checked_numpy
 from fusile.runtime import buffers
 from fusile.runtime.counters import totals
@@ -50,7 +51,9 @@ def capture(f: Callable[..., Any], /, *arguments: Any, **named: Any) -> Graph:
         values = [trees.unflatten(form, [next(stand_ins) for _ in items]) for items, form in flat]
         keywords = dict(zip(parameters[len(arguments) :], values[len(arguments) :]))
         outputs: list[Array] = []
-        structures.append(_take_apart(f(*values[: len(arguments)], **keywords), outputs))
+        with numpy_stand_in(f, *values):
+            results = f(*values[: len(arguments)], **keywords)
+        structures.append(_take_apart(results, outputs))
         return outputs
 
     totals.traces += 1

@@ -16,6 +16,7 @@ from fusile.lazy import trees
 from fusile.lazy.array import Array, root_of, wrap, write
 from fusile.lazy.concrete import eval, stored_data
 from fusile.lazy.values import context, leaf
+from fusile.ops.numpy.swapping import numpy_stand_in
 from fusile.ops.operands import as_array
 from fusile.runtime import buffers
 from fusile.runtime.backend import Backend, Program, Runner, current_backend
@@ -152,7 +153,9 @@ class Jitted:
 
             def call(arguments: list[Any]) -> Any:
                 tree = trees.unflatten(structure, arguments)
-                return self._function(*tree[0], **tree[1]) if has_named else self._function(*tree)
+                positional, named = tree if has_named else (tree, {})
+                with numpy_stand_in(self._function, *positional, *named.values()):
+                    return self._function(*positional, **named)
 
             family.note(sizes)
             family.varying |= self.vary_together if family.varying else set()

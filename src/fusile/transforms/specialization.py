@@ -60,7 +60,8 @@ class Specialization:
 
     def _trace(self, call: Callable[[list[Any]], Any], leaves: list[Any], scope: Scope) -> Graph:
         trace = Trace(scope, sees_captures=False)
-        scalars = [getattr(self.forms[position], "is_scalar", False) for position in self.sources]
+        # Python may branch on whatever follows from a Python float or a NumPy scalar.
+        scalars = [self.forms[i] is float or self.forms[i].is_scalar for i in self.sources]
         examples = [
             from_numpy(np.array(leaves[position])) if is_scalar else None
             for position, is_scalar in zip(self.sources, scalars)
@@ -69,9 +70,8 @@ class Specialization:
 
         def guard_scalar(placeholder: Value) -> None:
             position = self.sources[inputs.index(placeholder)]
-            scope.checks.append(
-                (lambda values: values[position].tobytes(), leaves[position].tobytes())
-            )
+            bits = np.array(leaves[position]).tobytes()
+            scope.checks.append((lambda values: np.array(values[position]).tobytes(), bits))
 
         def flat_function(placeholders: list[Array]) -> list[Array]:
             inputs.extend(x._value for x in placeholders)
