@@ -25,14 +25,14 @@ def softmax(x):
     return e / e.sum(axis=-1, keepdims=True)
 
 
-def test_all_the_named_axes_together_cost_one_more_trace(backend):
+def test_one_trace_serves_every_size_of_the_named_axes(backend):
     start = fx.stats().traces
     graph = fx.capture(softmax, fx.Spec(("rows", "columns"), fx.float32))
     assert fx.stats().traces == start + 1
     for shape in [(2, 9), (3, 9), (3, 20), (1, 1), (0, 5), (40, 33)]:
         x = floats(*shape)
         np.testing.assert_allclose(graph(x), softmax(x), rtol=1e-5, strict=True)
-    assert fx.stats().traces == start + 3
+    assert fx.stats().traces == start + 2
     with pytest.raises(ValueError, match=r"columns - 1 >= 0, and here columns = 0"):
         graph(floats(2, 0))
 

@@ -24,6 +24,7 @@ class Node:
     """
 
     __slots__ = ("inputs", "params", "primitive", "source", "spec")
+    spec: Any
 
     def __init__(
         self,

@@ -34,13 +34,13 @@ class _Callable:
             node.params["name"] or f"input{position}" for position, node in enumerate(graph.inputs)
         ]
         self.checked: Cache[bool] = Cache(256)
-        self.jitted = Jitted(self.replay, ())
-        self.jitted.vary_together = {
+        open_axes = frozenset(
             (position, axis)
             for position, spec in enumerate(graph.input_specs)
             for axis, size in enumerate(spec.shape)
             if type(size) is Dim
-        }
+        )
+        self.jitted = Jitted(self.replay, (), open_axes)
 
     def __call__(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         ordered = self._in_order(arguments, named)
@@ -73,8 +73,8 @@ class _Callable:
         return printable(f"{problem}; the graph takes ({listed})")
 
     def _in_order(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
-        if len(arguments) == 1 and not named and isinstance(arguments[0], dict):
-            arguments, named = (), arguments[0]
+        if len(arguments) == 1 and not named and isinstance(first := arguments[0], dict):
+            arguments, named = (), first
         positional = [pair for tree in arguments for pair in leaves_with_paths(tree)]
         if len(positional) > len(self.names):
             raise TypeError(self._explain(f"{len(positional)} inputs are too many"))

@@ -74,8 +74,6 @@ class Jitted:
         self._static_positions = _positions(function, static_argnames)
         self._families: Cache[_Family] = Cache(_TRACES_KEPT)
         self._calls: Cache[list[_Call]] = Cache(256)
-        # Axes, as (leaf, axis), that are known to vary: all become symbols once any size changes.
-        self.vary_together: set[tuple[int, int]] = set()
 
     def __repr__(self) -> str:
         return f"jit({self._function!r})"
@@ -109,10 +107,9 @@ class Jitted:
             return self._function(*arguments, **named)
         return _results(call, leaves, _run_and_write(call, holders, arrays))
 
-    def program_for(self, *arguments: Any, **named: Any) -> tuple[Program, dict[Symbol, int]]:
-        """The program that a call would run, and the values of its symbols."""
-        call = self._prepare(current_backend(), arguments, named)[0]
-        return call.program, call.symbols
+    def program_for(self, *arguments: Any, **named: Any) -> Program:
+        """The program that a call would run."""
+        return self._prepare(current_backend(), arguments, named)[0].program
 
     def _prepare(
         self, backend: Backend, arguments: tuple[Any, ...], named: dict[str, Any]
@@ -158,7 +155,6 @@ class Jitted:
                     return self._function(*positional, **named)
 
             family.note(sizes)
-            family.varying |= self.vary_together if family.varying else set()
             trace = Specialization(call, leaves, forms, sizes, family.varying)
             program, symbols = trace.compile(backend), dict(trace.scope.hints)
             family.traces = [*family.traces[1 - _TRACES_KEPT :], (trace, program)]
@@ -227,6 +223,12 @@ def _run_and_write(call: _Call, holders: list[Any], arrays: list[np.ndarray]) ->
         elif position in call.program.overwrites and not _owns_alone(holder, arrays, position):
             arrays[position] = buffers.copy_of(arrays[position])
     outputs = call.runner(arrays)
+    # A program may leave any result in a donated array, but the caller's must get its own value.
+    own = dict(zip(trace.written, range(len(outputs) - len(trace.written), len(outputs))))
+    lent = {id(arrays[x]): own[x] for x in call.program.overwrites if type(holders[x]) is not Array}
+    for index, output in enumerate(outputs) if lent else ():
+        if lent.get(id(output), index) != index:
+            outputs[index] = buffers.copy_of(output)
     for position, data in zip(trace.written, outputs[-len(trace.written) :]):
         holder = holders[position]
         is_argument = position < len(trace.sources)

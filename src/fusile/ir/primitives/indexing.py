@@ -32,7 +32,7 @@ def pad(x: Spec, value: Spec, *, before: Shape, after: Shape) -> Spec:
     widths = (len(checked_shape("pad", before)), len(checked_shape("pad", after)))
     if value != make_spec((), x.dtype) or widths != (len(x.shape),) * 2:
         raise ill_typed("pad", "it needs two widths an axis, and a scalar of its dtype", x, value)
-    return make_spec(tuple(map(sum, zip(before, x.shape, after))), x.dtype)  # type: ignore[arg-type]
+    return make_spec(tuple(map(sum, zip(before, x.shape, after))), x.dtype)
 
 
 @primitive()
