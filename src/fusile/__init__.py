@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fusile import backends as _backends  # noqa: F401
 from fusile import ops as _ops
+from fusile.backends.cpu.threads import get_num_threads, set_num_threads
 from fusile.dims import TraceError, dim
 from fusile.ir import Graph, Spec
 from fusile.ir import dtypes as _dtypes
@@ -17,6 +18,7 @@ from fusile.transforms.capture import capture
 from fusile.transforms.control import cond, scan, while_loop
 from fusile.transforms.custom import checkpoint, custom_vjp, stop_gradient
 from fusile.transforms.derivatives import grad, jvp, linearize, value_and_grad, vjp
+from fusile.transforms.inspection import explain, profile
 from fusile.transforms.jacobians import hessian, jacfwd, jacrev
 from fusile.transforms.jit import jit
 from fusile.transforms.vectorize import vmap
@@ -32,6 +34,7 @@ __all__ = [
     *("checkpoint", "cond", "custom_vjp", "scan", "stop_gradient", "while_loop"),
     *("capture", "load_graph"),
     *("Array", "Graph", "Spec", "TraceError"),
+    *("explain", "get_num_threads", "profile", "set_num_threads"),
     *("dim", "eval", "jit", "stats", "use_backend"),
 ]
 

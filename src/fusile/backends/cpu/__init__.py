@@ -1,12 +1,69 @@
-"""The compiling backend."""
+"""The compiling backend: fused SIMD kernels on every core."""
 
-from fusile.runtime.backend import Backend
-from fusile.runtime.dispatch import find_rule
+from __future__ import annotations
+
+from typing import Any
+
+from fusile.backends.cpu import elementwise  # noqa: F401
+from fusile.backends.cpu.inline import Inline, inline, is_compiled
+from fusile.ir import Graph, Node, Primitive
+from fusile.ir import primitives as p
+from fusile.runtime.backend import Backend, Options, Program
+from fusile.runtime.counters import count_fallback
+from fusile.runtime.dispatch import Rule, find_rule, rule
+
+_CONTROL = (p.cond, p.while_loop, p.scan)
+_ANY_DTYPE = (p.input_, p.constant, p.result)
+# Each piece of a concatenation is a launch to plan; past this many, NumPy's copy is better.
+_MOST_PIECES = 256
+
+
+def _to_numpy(backend: Backend, primitive: Primitive, /, *inputs: Any, **params: Any) -> Any:
+    raise AssertionError("`CpuBackend.rule_for` finds the NumPy rule that this one stands for")
+
+
+rule("cpu")(_to_numpy)
+for _primitive in (
+    *(p.full, p.iota, p.size_value, p.broadcast, p.transpose, p.reshape, p.slice_, p.windows),
+    *(p.concatenate, p.pad, p.update_slice, p.gather, p.scatter),
+    *(p.reduce, p.arg_reduce, p.accumulate),
+):
+    rule("cpu", _primitive)(Inline())
+inline(p.barrier)(lambda x: x)
 
 
 class CpuBackend(Backend):
-    def rule_for(self, operation):
-        return find_rule("numpy", operation)
+    """Compiles what it has inline rules for, and hands the rest to the ``numpy`` backend's rules."""
+
+    interprets_up_to = 2048
+
+    def inline_rule(self, node: Node) -> Inline | None:
+        """The rule by which a node is compiled, or None if it runs on arrays."""
+        function = find_rule(self.name, node).function
+        if type(function) is not Inline or len(node.inputs) > _MOST_PIECES:
+            return None
+        return function if all(is_compiled(x.spec.dtype) for x in (node, *node.inputs)) else None
+
+    def rule_for(self, operation: Any) -> Rule:
+        own = find_rule(self.name, operation)
+        if own.function is not _to_numpy and type(own.function) is not Inline:
+            return own
+        reference = find_rule("numpy", operation)
+        # Tiny lazy graphs run on NumPy by choice, and the bodies of control flow are compiled.
+        by_choice = type(own.function) is Inline and type(operation) is not Node
+        if by_choice or operation.primitive in _CONTROL or operation.primitive in _ANY_DTYPE:
+            return reference
+
+        def counted(backend: Backend, primitive: Primitive, /, *inputs: Any, **params: Any) -> Any:
+            count_fallback(primitive.name)
+            return reference.function(backend, primitive, *inputs, **params)
+
+        return reference._replace(function=counted)
+
+    def compile(self, graph: Graph, options: Options) -> Program:
+        from fusile.backends.cpu.compiler import compile_graph
+
+        return compile_graph(self, graph, options)
 
 
 backend = CpuBackend("cpu")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from fusile.ir import Primitive, dtypes
-from fusile.runtime.dispatch import rule
+from fusile.runtime.dispatch import rule, table
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -46,3 +46,8 @@ def inline(primitive: Primitive, dtypes: Iterable[Any] | None = None) -> Callabl
         return emit
 
     return register
+
+
+def builtin_emitter(primitive: Primitive) -> Callable[..., Any]:
+    """The function on vectors that this backend came with for an elementwise primitive."""
+    return table.rules["cpu", primitive][-1].function.emit  # type: ignore[attr-defined]

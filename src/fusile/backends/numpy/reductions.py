@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -79,3 +81,15 @@ def _conv(
         for inputs, filters in zip(np.split(patches, groups, 1), np.split(_widened(weight), groups))
     ]
     return np.moveaxis(np.concatenate(parts, -1), -1, 1).astype(x.dtype, copy=False)
+
+
+@computes(p.attention)
+def _attention(
+    query: np.ndarray, keys: np.ndarray, values: np.ndarray, *extras: np.ndarray, scores: Any, empty_rows: str
+) -> np.ndarray:
+    [logits] = scores([query @ keys, *extras])
+    largest = logits.max(-1, keepdims=True)
+    empty = (largest == -np.inf) & (empty_rows != "nan")
+    weights = np.exp(logits - np.where(empty, 0, largest))
+    weights /= np.where(empty, 1, weights.sum(-1, keepdims=True))
+    return (np.nan_to_num(weights) if empty_rows == "nan_to_zero" else weights) @ values

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from fusile.dims import Size, require
 from fusile.ir import dtypes
 from fusile.ir.dtypes import DType
 from fusile.ir.primitive import ill_typed, primitive
 from fusile.ir.primitives.creation import checked_shape
 from fusile.ir.spec import Spec, make_spec
+
+if TYPE_CHECKING:
+    from fusile.ir.graph import Graph
 
 
 @primitive()
@@ -70,3 +75,22 @@ def conv(
             )
         space.append(slack // stride + 1)
     return make_spec((x.shape[0], weight.shape[0], *space), x.dtype)
+
+
+@primitive()
+def attention(
+    query: Spec, keys: Spec, values: Spec, *extras: Spec, scores: Graph, empty_rows: str
+) -> Spec:
+    """``softmax(scores(query @ keys, *extras)) @ values``, for an elementwise graph ``scores``.
+
+    Only the compiler makes this, from the form written out. A row whose scores are all minus
+    infinity gives NaN, or zeros if ``empty_rows`` is ``"zero"``. With ``"nan_to_zero"``, so does
+    any row whose weights would be NaN.
+    """
+    logits = matmul.type_rule(query, keys)
+    elementwise = all(x.primitive.family == "elementwise" for x in scores.nodes[len(scores.inputs) :])
+    if scores.input_specs != (logits, *extras) or scores.output_specs != (logits,) or not elementwise:
+        raise ill_typed("attention", "its scores must be an elementwise function", logits, *extras)
+    if empty_rows not in ("nan", "zero", "nan_to_zero"):
+        raise ill_typed("attention", f"{empty_rows!r} is no way to treat an empty row")
+    return matmul.type_rule(logits, values)

@@ -29,9 +29,13 @@ def reduce(x: Vector, offset: int) -> tuple[Vector, Vector, Vector]:
 
 
 def scale(x: Vector, count: Vector, field: Vector) -> Vector:
-    """``x * 2**count``, where ``field`` ends in ``count`` plus twice the exponent's bias."""
+    """``x * 2**count``, where ``field`` ends in ``count`` plus twice the exponent's bias.
+
+    An underflow takes the processor twenty times as long, and masks of -inf or -1e9 are common, so
+    results far below the subnormals become zero without one.
+    """
     if avx512.is_available(x):
-        return avx512.scale(x, count)
+        return select(count < -exponent_bias(x) - fraction_bits(x), 0, avx512.scale(x, count))
     # Two factors reach the subnormals and infinity. At the lowest count both are exactly zero.
     half = shift_right(field, 1)
     return x * with_exponent_field(half) * with_exponent_field(field - half)
@@ -40,7 +44,8 @@ def scale(x: Vector, count: Vector, field: Vector) -> Vector:
 def clamp(x: Vector, unit: float = LN2) -> Vector:
     """``x`` within the range that `scale` covers, in which a doubling takes ``unit``."""
     bias = exponent_bias(x)
-    return at_least(at_most(x, (bias + 2) * unit), -2 * bias * unit)
+    x = at_most(x, (bias + 2) * unit)
+    return x if avx512.is_available(x) else at_least(x, -2 * bias * unit)
 
 
 def exp(x: Vector) -> Vector:

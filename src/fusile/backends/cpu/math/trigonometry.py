@@ -40,8 +40,8 @@ def _sine(x: Vector) -> Vector:
     square = x * x
     # Adding zero makes the factor +0.0 for a zero, whose sign then survives.
     result = multiply_add(x, polynomial(square, coefficients.SIN, 0), x)
-    # Only the extra roundings of separate multiplications can carry it past 1.
-    return result if x.function.target.has_fma else at_least(at_most(result, 1), -1)
+    # Rounding can carry a peak just past 1, which would turn a later acos or sqrt into NaN.
+    return at_least(at_most(result, 1), -1)
 
 
 def sin(x: Vector) -> Vector:

@@ -1,0 +1,169 @@
+"""Addresses, and the loads and stores that suit the way they move from lane to lane."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from fusile.backends.cpu.builder import Function
+from fusile.backends.cpu.memory import Pointer
+from fusile.backends.cpu.vectors import Vector, join
+from fusile.dims import Size, Symbol, symbols_of
+from fusile.dims.expression import Call, sorted_terms
+from fusile.fusion.loops import SHORT, stride_of
+from fusile.ir import dtypes
+
+
+class Position:
+    """Where a kernel is: each symbol's value, and the variable that the lanes count up, if any."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.values: dict[Symbol, Vector] = {}
+        self.lane: Symbol | None = None
+        self.lanes = 1
+        # The lanes that lie inside the loop (None if all do), and how many those are.
+        self.mask: Vector | None = None
+        self.active: Vector | int = 1
+
+    def at(self, values: dict[Symbol, Vector]) -> Position:
+        """A copy in which these symbols have values too."""
+        moved = copy.copy(self)
+        moved.values = self.values | values
+        return moved
+
+    def first(self, size: Size) -> Vector:
+        """The value of a size expression in the first lane."""
+        return self._evaluate(size, self.values)
+
+    def each(self, size: Size) -> Vector:
+        """The value of a size expression in each lane; a scalar if they are all the same."""
+        if self.lane not in symbols_of(size):
+            return self.first(size)
+        counting = self.function.constants(range(self.lanes), dtypes.int64)
+        if (stride := stride_of(size, self.lane)) is not None:
+            return self.first(size) + counting * self.first(stride)
+        return self._evaluate(size, self.values | {self.lane: self.values[self.lane] + counting})
+
+    def _evaluate(self, size: Size, values: dict[Symbol, Vector]) -> Vector:
+        total: Any = None
+        for monomial, coefficient in sorted_terms(size):
+            term: Any = coefficient
+            for atom in monomial:
+                term = self._atom(atom, values) * term
+            total = self.function.integer(term) if total is None else total + term
+        return self.function.integer(0) if total is None else total
+
+    def _atom(self, atom: Any, values: dict[Symbol, Vector]) -> Vector:
+        if not isinstance(atom, Call):
+            return values[atom]
+        left, right = self._evaluate(atom.left, values), self._evaluate(atom.right, values)
+        if atom.function in ("min", "max"):
+            return left.smaller(right) if atom.function == "min" else left.larger(right)
+        if not isinstance(atom.right, int):
+            right = right.larger(1)  # An empty axis has no elements, but must not trap either.
+        if left.lanes > 1:
+            # There is no vector division of integers; doubles are exact for any real offset.
+            quotient = (left.to(dtypes.float64) / right.to(dtypes.float64)).to(dtypes.int64)
+        else:
+            quotient = left // right
+        quotient = quotient - (quotient * right > left).to(dtypes.int64)
+        return quotient if atom.function == "floordiv" else left - quotient * right
+
+    def stride(self, address: Size) -> Size | None:
+        """How far an address moves from lane to lane, or None if that varies."""
+        if any(self.values[symbol].lanes > 1 for symbol in symbols_of(address)):
+            return None
+        return 0 if self.lane is None else stride_of(address, self.lane)
+
+    def conditions(self, guards: Sequence[Size]) -> tuple[Vector | None, Vector | None]:
+        """Whether no guard is negative: a part that all lanes share, and a part for each lane."""
+        shared = each = None
+        for guard in guards:
+            stride = self.stride(guard)
+            if stride == 0:
+                shared = both(shared, self.first(guard) >= 0)
+            elif stride == -1:
+                each = both(each, self.function.first_lanes(self.first(guard) + 1, self.lanes))
+            elif stride == 1:
+                each = both(each, ~self.function.first_lanes(-self.first(guard), self.lanes))
+            else:
+                each = both(each, self.each(guard) >= 0)
+        return shared, each
+
+    def load(self, base: Pointer, address: Size, guards: Sequence[Size] = ()) -> Vector:
+        """The element at an address, in each lane where the guards hold."""
+        stride, lanes = self.stride(address), self.lanes
+        shared, each = self.conditions(guards)
+        mask = both(self.mask, each)
+        if stride == 0:
+            allowed = shared if each is None else both(shared, mask.any())  # type: ignore[union-attr]
+            return (base + self.first(address)).load(1, allowed)
+        if stride not in (-1, 1) and (mask is not None or stride not in range(SHORT + 1)):
+            allowed = both(mask, shared)
+            return base.gather(
+                self.each(address), None if allowed is None else allowed.splat(lanes)
+            )
+        start = base + self.first(address)
+        start = start + (1 - lanes) if stride == -1 else start
+        if shared is not None:
+            start = start.unless(~shared, self.function.zeros(base.dtype))
+        if stride == 1:
+            return start.load(lanes, mask)
+        if stride == -1:
+            backward = range(lanes - 1, -1, -1)
+            return start.load(lanes, None if mask is None else mask.shuffle(backward)).shuffle(
+                backward
+            )
+        assert isinstance(stride, int)
+        # Whole vectors, the last moved back so that it ends on the last element that is wanted.
+        back = stride - 1
+        pieces = [
+            (start + (piece * lanes - back * (piece == back))).load(lanes)
+            for piece in range(stride)
+        ]
+        wanted = (lane * stride for lane in range(lanes))
+        return join(pieces).shuffle([place + back * (place >= back * lanes) for place in wanted])
+
+    def store(
+        self, base: Pointer, address: Size, guards: Sequence[Size], values: Sequence[Vector]
+    ) -> None:
+        """Write values side by side at an address, in each lane."""
+        shared, _ = self.conditions(guards)
+        if shared is not None:
+            with self.function.when(shared):
+                return self.store(base, address, (), values)
+        stride, lanes, mask, count = self.stride(address), self.lanes, self.mask, len(values)
+        if stride == 0:
+            for place, value in enumerate(values):
+                (base + self.first(address) + place).store(value)
+        elif stride == count == 1:
+            (base + self.first(address)).store(values[0].splat(lanes), mask)
+        elif stride == count and mask is None:
+            rows = join([value.splat(lanes) for value in values])
+            for piece in range(count):
+                places = range(piece * lanes, (piece + 1) * lanes)
+                mixed = rows.shuffle([place % count * lanes + place // count for place in places])
+                (base + self.first(address) + piece * lanes).store(mixed)
+        else:
+            self._store_by_lane(base, address, values)
+
+    def _store_by_lane(self, base: Pointer, address: Size, values: Sequence[Vector]) -> None:
+        function, lanes = self.function, self.lanes
+        offsets, staging = (
+            function.stack(dtypes.int64, lanes),
+            function.stack(base.dtype, lanes * len(values)),
+        )
+        offsets.store(self.each(address))
+        for place, value in enumerate(values):
+            (staging + place * lanes).store(value.splat(lanes))
+        with function.loop(0, self.active) as lane:
+            target = base + (offsets + lane).load()
+            for place in range(len(values)):
+                (target + place).store((staging + lane + place * lanes).load())
+
+
+def both(left: Vector | None, right: Vector | None) -> Vector | None:
+    """The conjunction of conditions, where None is always true."""
+    return right if left is None else left if right is None else left & right

@@ -1,0 +1,44 @@
+"""The stages that take a graph to machine code."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+from fusile.backends.cpu.program import CompiledProgram
+from fusile.backends.cpu.target import host_target
+from fusile.fusion.grouping import Kind
+from fusile.fusion.loops import Tuning
+from fusile.fusion.plan import fuse
+from fusile.ir import Graph, Node
+from fusile.ir import primitives as p
+from fusile.passes.attention import recognize_attention
+from fusile.passes.contractions import expand_contractions
+from fusile.passes.simplify import simplify
+from fusile.runtime.backend import Options
+from fusile.runtime.constants import fold_constants
+
+if TYPE_CHECKING:
+    from fusile.backends.cpu import CpuBackend
+
+_TEMPLATES = (p.matmul, p.conv, p.attention)
+
+
+def compile_graph(backend: CpuBackend, graph: Graph, options: Options) -> CompiledProgram:
+    """Simplify, fuse and compile a graph."""
+    rule_of = functools.cache(backend.inline_rule)
+
+    def kind_of(node: Node) -> Kind:
+        if rule_of(node) is None:
+            return Kind.HOST
+        return Kind.TEMPLATE if node.primitive in _TEMPLATES else Kind.FUSED
+
+    def is_template(node: Node) -> bool:
+        return node.primitive in _TEMPLATES and kind_of(node) is Kind.TEMPLATE
+
+    tuning = Tuning(host_target().vector_bytes, options.specialize)
+    graph = simplify(fold_constants(graph))
+    if any(map(is_template, graph.nodes)):
+        graph = expand_contractions(recognize_attention(graph, is_template), is_template)
+    plan = fuse(graph, kind_of, rule_of, tuning, options.donated)
+    return CompiledProgram(backend, plan, graph.output_specs, tuning)

@@ -1,0 +1,202 @@
+"""Running a compiled plan for one set of sizes."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fusile.backends.cpu import runner, threads
+from fusile.backends.cpu.kernels import Launch
+from fusile.dims import Size, evaluate
+from fusile.fusion.indices import Placement
+from fusile.fusion.steps import HostStep
+from fusile.ir import dtypes, replace_sizes
+from fusile.runtime import buffers
+from fusile.runtime.backend import Sizes
+from fusile.runtime.counters import totals
+from fusile.runtime.interpreter import bind_params, blame, make_private, run_rule
+
+if TYPE_CHECKING:
+    from fusile.backends.cpu.program import CompiledProgram
+
+# Constants are addressed from this array. It also stands in for an error report that stays empty.
+ANCHOR = np.zeros(4, np.int64)
+_LARGEST_PLAN = 1 << 56
+
+
+class _Observer:
+    """Set while profiling: it is told each step that ran, with the sizes and the seconds."""
+
+    callback: Callable[[Launch | HostStep, Sizes, float], None] | None = None
+
+
+observer = _Observer()
+
+
+class _Layout(NamedTuple):
+    """The part of a bound plan that depends on the pool."""
+
+    pool: threads.Pool
+    words: np.ndarray
+    address: int
+    arena_bytes: int
+
+
+@functools.cache
+def _native_run() -> Any:
+    return runner.runner().function("run", 5, ctypes.c_int64)
+
+
+class BoundPlan:
+    """A compiled program with its sizes filled in. Many threads may run it at once."""
+
+    def __init__(self, program: CompiledProgram, sizes: Sizes) -> None:
+        self.program, self.sizes = program, sizes
+        self._value: Callable[[Size], int] = functools.cache(lambda size: evaluate(size, sizes))
+        self.output_shapes = [tuple(map(self._value, spec.shape)) for spec in program.output_specs]
+        self.fresh = [
+            (self.output_shapes[i], program.output_specs[i].dtype) for i in program.fresh_outputs
+        ]
+        self.may_fail = any(launch.failures for launch in program.launches)
+        self.layout = self._lay_out(threads.pool())
+        self.native = _native_run() if program.launches else None
+        self.host_steps = {
+            step: (
+                program.backend.rule_for(step.node),
+                bind_params(program.backend, step.node.params, sizes),
+                replace_sizes(step.node.spec, sizes),
+            )
+            for step in (program.steps if program.host_slots else ())
+            if isinstance(step, HostStep)
+        }
+
+    def _lay_out(self, pool: threads.Pool) -> _Layout:
+        program, value = self.program, self._value
+        places, end = [0], 0
+        for room in program.rooms:
+            places.append(end)
+            end += -(-max(map(value, room)) // 64) * 64
+        places += program.constant_places
+        forms_start = runner.PLACES + len(places)
+        starts: list[int] = []
+        blocks: list[int] = []
+        scratch_bytes = 0
+        for configure, sizes in program.forms:
+            values = tuple([size if type(size) is int else value(size) for size in sizes])
+            tasks, grain, work, scratch, parameters = configure(values, pool.size)
+            starts.append(forms_start + len(program.forms) + len(blocks))
+            blocks += [tasks, grain, min(work, _LARGEST_PLAN), *parameters]
+            scratch_bytes = max(scratch_bytes, -(-scratch // 64) * 64)
+            if tasks > grain and not pool.address:
+                pool.start()
+        arena_bytes = end + (scratch_bytes * pool.size + 64 if scratch_bytes else 0)
+        if arena_bytes > _LARGEST_PLAN or max(map(abs, blocks), default=0) >= 1 << 63:
+            raise MemoryError("the arrays of this computation are too large to address")
+        report = program.report_slot if self.may_fail else 0
+        head = [
+            program.table.ctypes.data,
+            forms_start,
+            program.arena_slot,
+            end,
+            scratch_bytes,
+            report,
+        ]
+        words = np.array(head + places + starts + blocks, np.int64)
+        return _Layout(pool, words, words.ctypes.data, arena_bytes)
+
+    def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Run the plan on dense arrays."""
+        program, layout = self.program, self.layout
+        if layout.pool is not threads.current.pool:
+            layout = self.layout = self._lay_out(threads.pool())
+        slots: list[Any] = [ANCHOR, *arrays]
+        for shape, dtype in self.fresh:
+            slots.append(buffers.allocate(shape, dtype))
+        slots.append(
+            buffers.allocate((layout.arena_bytes,), dtypes.uint8) if layout.arena_bytes else ANCHOR
+        )
+        slots.append(np.zeros(3, np.int64) if self.may_fail else ANCHOR)
+        if program.host_slots or observer.callback:
+            self._run_steps(slots, layout)
+        else:
+            self._run_launches(slots, layout, 0, len(program.launches))
+        outputs = [slots[slot] for slot in program.output_slots]
+        for position, shape in enumerate(self.output_shapes) if program.overwrites else ():
+            if outputs[position].shape != shape:
+                outputs[position] = buffers.copy_of(outputs[position].reshape(shape))
+        return outputs
+
+    def _run_launches(self, slots: list[Any], layout: _Layout, first: int, last: int) -> None:
+        totals.launches += last - first
+        while first < last:
+            first = self.native(id(slots), layout.address, layout.pool.address, first, last)  # type: ignore[misc]
+            if self.may_fail and slots[self.program.report_slot][0]:
+                raise _error(
+                    self.program.launches[first - 1], *slots[self.program.report_slot].tolist()
+                )
+
+    def _run_steps(self, slots: list[Any], layout: _Layout) -> None:
+        program, callback = self.program, observer.callback
+        slots += [ANCHOR] * program.host_slots
+        done = reached = 0
+        for index, step in enumerate(program.steps):
+            reached += isinstance(step, Launch)
+            if isinstance(step, Launch) and not callback and index not in program.released:
+                continue
+            start = time.perf_counter()
+            self._run_launches(slots, layout, done, reached)
+            done = reached
+            if isinstance(step, HostStep):
+                self._run_on_host(step, slots, layout)
+            if callback:
+                callback(step, self.sizes, time.perf_counter() - start)
+            for slot in program.released.get(index, ()):
+                slots[slot] = ANCHOR
+        self._run_launches(slots, layout, done, reached)
+
+    def _run_on_host(self, step: HostStep, slots: list[Any], layout: _Layout) -> None:
+        rule, params, spec = self.host_steps[step]
+        inputs = [self._array(operand, slots, layout) for operand in step.operands]
+        if rule.overwrites:
+            inputs[0] = buffers.copy_of(inputs[0])
+        with np.errstate(all="ignore"):
+            results = run_rule(self.program.backend, rule, step.node, inputs, params, spec)
+        results = list(results) if type(spec) is tuple else [results]
+        del inputs
+        for position, output in enumerate(step.outputs):
+            make_private(results, position)
+            slots[self.program.home_of(output.buffer)[0]] = results[position]
+
+    def _array(self, placement: Placement, slots: list[Any], layout: _Layout) -> np.ndarray:
+        """A read-only NumPy view of a row-major operand."""
+        shape, buffer = tuple(map(self._value, placement.shape)), placement.buffer
+        slot, place = self.program.home_of(buffer)
+        if slot == self.program.arena_slot:
+            start = int(layout.words[runner.PLACES + place])
+            size = self._value(buffer.count) * buffer.dtype.itemsize
+            array = (
+                slots[slot].view(np.uint8)[start : start + size].view(buffer.dtype).reshape(shape)
+            )
+        else:
+            array = (self.program.constants[buffer] if buffer.data else slots[slot]).reshape(shape)
+        array.flags.writeable = False
+        return array
+
+
+def _error(launch: Launch, number: int, index: int, size: int) -> Exception:
+    axis, source = launch.failures[number - 1]
+    error: Exception = IndexError(
+        f"index {index} is out of bounds for axis {axis} with size {size}"
+    )
+    if axis is None:
+        error = ValueError(
+            "Integers to negative integer powers are not allowed; cast to a float first"
+        )
+    if source:
+        blame(error, source)
+    return error

@@ -1,0 +1,135 @@
+"""The running state of reductions and scans inside a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fusile.backends.cpu.builder import Function
+from fusile.backends.cpu.vectors import Vector, select
+from fusile.fusion.expressions import ArgReduce, Expr, Scan
+from fusile.ir import DType, dtypes
+
+Combine = Callable[[Vector, Vector], Vector]
+
+
+def identity(operator: str, dtype: DType) -> Any:
+    """The number that an operator leaves others unchanged with."""
+    if operator in ("add", "multiply"):
+        return int(operator == "multiply")
+    if dtype.kind == "b":
+        return operator == "minimum"
+    if dtype.kind == "f":
+        return np.inf if operator == "minimum" else -np.inf
+    return np.iinfo(dtype).max if operator == "minimum" else np.iinfo(dtype).min
+
+
+def fold_pieces(value: Vector, lanes: int, combine: Combine) -> Vector:
+    """A vector folded in halves until it has so many lanes."""
+    while value.lanes > lanes:
+        value = combine(*value.split(value.lanes // 2))
+    return value
+
+
+def keeps_order(x: Expr) -> bool:
+    """Whether a fold must take its elements one by one to round, or overflow, as NumPy's does."""
+    if x.dtype.kind != "f" or type(x) is ArgReduce:
+        return False
+    return x.tag[0] == "multiply" or (
+        type(x) is Scan and (x.tag[0], x.dtype.itemsize) == ("add", 8)
+    )
+
+
+class Accumulator:
+    """A fold in progress.
+
+    With ``along``, the lanes hold different elements of one fold and are combined at the end.
+    Otherwise each lane is a fold of its own.
+    """
+
+    def __init__(
+        self, function: Function, x: Expr, lanes: int, along: bool, combine: Combine
+    ) -> None:
+        self.operator, is_long = x.tag
+        self.dtype, self.lanes, self.along, self.combine = (
+            x.operands[0].dtype,
+            lanes,
+            along,
+            combine,
+        )
+        # A long float32 sum would stall or drift, so its running total is a double.
+        self.wide = (
+            dtypes.float64
+            if is_long and (self.operator, self.dtype.kind) == ("add", "f")
+            else self.dtype
+        )
+        self.start = identity(self.operator, self.dtype)
+        if type(x) is Scan and self.wide.kind == "f" and self.operator == "add":
+            self.start = -0.0
+        self.total = function.variable(function.constant(self.start, self.wide, lanes))
+
+    def add(self, value: Vector, mask: Vector | None, index: Vector) -> None:
+        """Take in the elements at ``index`` and after."""
+        if self.along:
+            value = value if mask is None else select(mask, value, self.start)
+            value = fold_pieces(value, self.lanes, self.combine)
+        self.total.value = self.combine(self.total.value, value.splat(self.lanes).to(self.wide))
+
+    def finish(self) -> Vector:
+        """The result."""
+        total = self.total.finish()
+        return (fold_pieces(total, 1, self.combine) if self.along else total).to(self.dtype)
+
+
+class Running(Accumulator):
+    """A scan in progress."""
+
+    def step(self, value: Vector) -> Vector:
+        """Take in elements, and give the fold up to each."""
+        value = value.splat(self.lanes).to(self.wide)
+        shift = 1
+        while self.along and shift < self.lanes:
+            moved = [lane - shift if lane >= shift else self.lanes for lane in range(self.lanes)]
+            value = self.combine(value.shuffle(moved, value.like(self.start)), value)
+            shift *= 2
+        result = self.combine(self.total.value, value)
+        if self.along:
+            last = value.shuffle([self.lanes - 1] * self.lanes)
+            self.total.value = self.combine(self.total.value, last)
+        else:
+            self.total.value = result
+        return result.to(self.dtype)
+
+
+class Best(Accumulator):
+    """The search for the first extreme, or the first NaN."""
+
+    def __init__(
+        self, function: Function, x: Expr, lanes: int, along: bool, combine: Combine
+    ) -> None:
+        super().__init__(function, x, lanes, along, combine)
+        self.place = function.variable(function.constant(0, dtypes.int64, lanes))
+
+    def add(self, value: Vector, mask: Vector | None, index: Vector) -> None:
+        pieces = value.split(self.lanes) if self.along else [value.splat(self.lanes)]
+        for number, piece in enumerate(pieces):
+            best = self.total.value
+            better = ~(piece <= best if self.operator == "maximum" else piece >= best)
+            if self.dtype.kind == "f":
+                better &= best == best
+            if self.along and mask is not None:
+                better &= mask
+            self.total.value = select(better, piece, best)
+            self.place.value = select(better, index + number * self.lanes, self.place.value)
+
+    def finish(self) -> Vector:
+        best, place = self.total.finish(), self.place.finish()
+        if not self.along:
+            return place
+        wins = best == fold_pieces(best, 1, self.combine)
+        if self.dtype.kind == "f":
+            wins |= best != best
+        place = place + place.function.constants(range(self.lanes), dtypes.int64)
+        return fold_pieces(select(wins, place, 2**63 - 1), 1, Vector.smaller)

@@ -1,0 +1,299 @@
+"""Code for fused loop nests: elementwise work, reductions, scans, gathers and scatters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from fusile.backends.cpu import folds
+from fusile.backends.cpu.accesses import Position, both
+from fusile.backends.cpu.builder import Function
+from fusile.backends.cpu.conversions import convert
+from fusile.backends.cpu.inline import builtin_emitter
+from fusile.backends.cpu.memory import Pointer
+from fusile.backends.cpu.vectors import Vector, select
+from fusile.dims import Size, Symbol, symbols_of
+from fusile.fusion import expressions as e
+from fusile.fusion.expressions import Expr, extent
+from fusile.fusion.kernels import Kernel
+from fusile.fusion.loops import TILE_PITCH, TILE_ROWS, stride_of
+from fusile.fusion.schedule import Fold, Loop, Restore, Save, Statement
+from fusile.fusion.vectorizing import runs_in_vectors
+from fusile.ir import DType, dtypes
+from fusile.ir import primitives as p
+
+# These work on the bits of 16-bit floats; all others get them as float32.
+_ON_HALVES = (p.convert, p.bitcast, p.select, p.stop_gradient, p.nextafter)
+# Scratch rows end with this many spare elements, so that their last vector needs no mask.
+_ROW_PADDING = 256
+
+
+class Emitter:
+    """Writes the statements of one kernel into a function."""
+
+    def __init__(
+        self,
+        function: Function,
+        kernel: Kernel,
+        buffers: Pointer,
+        parameters: Pointer,
+        scratch: Pointer | None = None,
+        report: Pointer | None = None,
+    ) -> None:
+        self.function, self.kernel, self.scratch, self.report = function, kernel, scratch, report
+        self.position = Position(function)
+        self.values: dict[Expr, Any] = {}
+        self.accumulators: dict[Expr, Any] = {}
+        self.rows: dict[tuple[Expr, int], Size] = {}
+        # Bytes of scratch memory that each thread needs, in terms of the parameters.
+        self.scratch_bytes: Size = 0
+        self.transposed_widths: set[int] = set()
+        found = e.walk(kernel.nest.stores)
+        slots = sorted(
+            {x.tag for x in found if type(x.tag) is e.Slot}, key=lambda slot: slot.number
+        )
+        self.bases: dict[Any, Pointer] = {
+            slot: function.pointer((buffers + slot.number).load(), slot.dtype) for slot in slots
+        }
+        variables = [
+            *kernel.nest.variables,
+            *(v for x in found if isinstance(x, e.Reduce) for v in x.binds),
+        ]
+        sizes = [*map(extent, variables), *(size for x in found for size in x.sizes)]
+        for symbol in sorted(set().union(*map(symbols_of, sizes)), key=str):
+            if symbol.name[0] == "p":
+                self.position.values[symbol] = (parameters + int(symbol.name[1:])).load()
+        self._serial: Symbol | None = None
+
+    @contextmanager
+    def inside(self, variable: Symbol, index: Vector) -> Iterator[None]:
+        """Write the body of a loop, whose values are gone after it."""
+        outer = self.position, self.values
+        self.position, self.values = self.position.at({variable: index}), dict(self.values)
+        yield
+        self.position, self.values = outer
+
+    def block(self, statements: Sequence[Statement]) -> None:
+        """Write statements."""
+        for statement in statements:
+            if isinstance(statement, Expr):
+                self.values[statement] = getattr(self, "_" + type(statement).__name__.lower())(
+                    statement
+                )
+            elif isinstance(statement, Loop):
+                self.loop(statement, 0, self.position.first(extent(statement.variable)))
+            elif isinstance(statement, Fold):
+                self._fold(statement.reduction)
+            elif isinstance(statement, Save):
+                self._save(statement)
+            else:
+                self._restore(statement)
+
+    def loop(self, loop: Loop, start: Vector | int, stop: Vector) -> None:
+        """Write a loop over part of its range, in vectors if it is the one for that."""
+        for x in loop.folds:
+            self.accumulators[x] = self._start(x, loop)
+        lanes, width = self._widths(loop) if self._is_vector_loop(loop) else (1, 1)
+        if lanes == 1:
+            with self.function.loop(start, stop) as index, self.inside(loop.variable, index):
+                outer, self._serial = (
+                    self._serial,
+                    loop.variable if self.position.lanes > 1 else None,
+                )
+                self.block(loop.body)
+                self._serial = outer
+        else:
+            self._vector_loop(loop, self.function.integer(start), stop, lanes, width)
+        for x in loop.folds:
+            self.values[x] = self.accumulators.pop(x).finish()
+
+    def _is_vector_loop(self, loop: Loop) -> bool:
+        if self.position.lane is not None:
+            return False
+        folded = [s.reduction for s in loop.body if isinstance(s, Fold)] + list(loop.folds)
+        in_order = loop.is_leaf and any(map(folds.keeps_order, folded))
+        return not in_order and runs_in_vectors(loop, self.kernel.lane, self.kernel.nest.ordered)
+
+    def _widths(self, loop: Loop) -> tuple[int, int]:
+        """The lanes of a vector loop's tail, and of its main part, which may span registers."""
+        inside = list(_expressions_in(loop))
+        data = [
+            x for x in inside if loop.variable in x.free and type(x) not in (e.Index, e.Checked)
+        ]
+        sizes = [
+            4 if dtypes.is_half(x.dtype) else x.dtype.itemsize for x in data if x.dtype.kind != "b"
+        ]
+        widest = max(sizes, default=1 if data else 8)
+        size = max(min(sizes, default=widest), widest // 2)
+        lanes = self.function.target.vector_bytes // size
+        work = sum(map(e.cost, inside)) * widest // size
+        folding = not loop.is_leaf or any(isinstance(s, Fold) for s in loop.body)
+        gathers = any(
+            type(x) in (e.Load, e.Store) and x.binds and loop.variable in x.operands[0].free
+            for x in inside
+        )
+        registers = 4 if folding and work <= 12 else 2 if work <= 96 else 1
+        if gathers or any(type(x) is e.Scan for x in loop.folds):
+            registers = 1
+        return lanes, lanes * registers
+
+    def _vector_loop(self, loop: Loop, start: Vector, stop: Vector, lanes: int, width: int) -> None:
+        function = self.function
+        multiple = dict(self.kernel.multiples).get(loop.variable, 1)
+        has_tail = multiple < lanes
+        width = width if has_tail else min(width, multiple)
+        # With cheap masks, one masked loop is as fast as a main part and a tail, and half the code.
+        simple = all(
+            type(x) not in (e.Load, e.Store) or self._is_dense(x, loop)
+            for x in _expressions_in(loop)
+        )
+        if not (has_tail and width == lanes and simple and "avx512bw" in function.target.features):
+            end = stop - ((stop - start) & (width - 1)) if has_tail else stop
+            with function.loop(start, end, width) as index:
+                self._vector_body(loop, index, width, None)
+            start = end
+        if has_tail:
+            with function.loop(start, stop, lanes) as index:
+                self._vector_body(loop, index, lanes, stop - index)
+
+    def _is_dense(self, x: Expr, loop: Loop) -> bool:
+        return stride_of(x.sizes[0], loop.variable) in (0, 1)
+
+    def _vector_body(self, loop: Loop, index: Vector, lanes: int, remaining: Vector | None) -> None:
+        with self.inside(loop.variable, index):
+            position = self.position
+            position.lane, position.lanes, position.active = loop.variable, lanes, lanes
+            if remaining is not None:
+                position.mask = self.function.first_lanes(remaining, lanes)
+                position.active = remaining.smaller(lanes)
+            self.block(loop.body)
+
+    def _start(self, x: Expr, loop: Loop) -> folds.Accumulator:
+        innermost = loop
+        while innermost.variable is not x.binds[-1]:
+            innermost = next(s for s in reversed(innermost.body) if isinstance(s, Loop))
+        along = self._is_vector_loop(innermost)
+        lanes = self._widths(innermost)[0] if along else self.position.lanes
+        kind = (
+            folds.Running
+            if type(x) is e.Scan
+            else folds.Best
+            if type(x) is e.ArgReduce
+            else folds.Accumulator
+        )
+        return kind(self.function, x, lanes, along, builtin_emitter(getattr(p, x.tag[0])))
+
+    def _fold(self, x: Expr) -> None:
+        position, value = self.position, self.values[x.operands[0]]
+        self.accumulators[x].add(
+            value.splat(position.lanes), position.mask, position.values[x.binds[-1]]
+        )
+
+    def _reserve(self, size: Size) -> Size:
+        """Set scratch memory aside, and return where it starts."""
+        start, self.scratch_bytes = self.scratch_bytes, self.scratch_bytes + size + 64
+        return start
+
+    def _scratch_at(self, start: Size, dtype: DType) -> Pointer:
+        assert self.scratch is not None
+        return (self.scratch + ((self.position.first(start) + 63) & -64)).to(dtype)
+
+    def _row_place(self, x: Expr, variable: Symbol) -> Pointer:
+        step = 1 if self.position.lane is variable else self.position.lanes
+        if (x, step) not in self.rows:
+            self.rows[x, step] = self._reserve(
+                (extent(variable) + _ROW_PADDING) * step * x.dtype.itemsize
+            )
+        return self._scratch_at(self.rows[x, step], x.dtype) + self.position.values[variable] * step
+
+    def _save(self, statement: Save) -> None:
+        self._row_place(*statement).store(self.values[statement.value].splat(self.position.lanes))
+
+    def _restore(self, statement: Restore) -> None:
+        self.values[statement.value] = self._row_place(*statement).load(self.position.lanes)
+
+    def _constant(self, x: Expr) -> Vector:
+        return self.function.constant(x.tag.array[()], x.dtype)
+
+    def _index(self, x: Expr) -> Vector:
+        return self.position.each(x.sizes[0])
+
+    def _inside(self, x: Expr) -> Vector | None:
+        return both(*self.position.conditions(x.sizes))
+
+    def _apply(self, x: Expr) -> Vector:
+        primitive, params, rule = x.tag
+        emit = rule.emit if rule else builtin_emitter(primitive)
+        operands = [self.values[operand] for operand in x.operands]
+        lanes = max(operand.lanes for operand in operands)
+        if primitive is p.select:
+            return select(*operands)
+        operands = [operand.splat(lanes) for operand in operands]
+        if primitive in _ON_HALVES or not dtypes.is_half(operands[0].dtype):
+            return emit(*operands, **dict(params))
+        return convert(
+            emit(*(convert(x, dtypes.float32) for x in operands), **dict(params)), x.dtype
+        )
+
+    def _addressed(self, x: Expr) -> Position:
+        if not x.binds:
+            return self.position
+        return self.position.at({symbol: self.values[y] for symbol, y in zip(x.binds, x.operands)})
+
+    def _load(self, x: Expr) -> Vector:
+        position, base, address = self._addressed(x), self.bases[x.tag], x.sizes[0]
+        if self._serial in x.free and position.mask is None and position.stride(address) == 1:
+            # Walking down columns defeats the hardware's prefetcher: fetch the next lanes' turn.
+            ahead = (base + position.first(address)).to(dtypes.uint8)
+            span = position.lanes * x.dtype.itemsize
+            for line in range(0, span, 64):
+                (ahead + (max(span, 256) + line)).prefetch(level=2)
+        return position.load(base, address, x.sizes[1:])
+
+    def _store(self, x: e.Store) -> None:
+        values = [self.values[value] for value in x.values]
+        self._addressed(x).store(self.bases[x.tag], x.sizes[0], x.sizes[1:], values)
+
+    def _scan(self, x: Expr) -> Vector:
+        return self.accumulators[x].step(self.values[x.operands[0]])
+
+    def _checked(self, x: Expr) -> Vector:
+        assert self.report is not None
+        given = self.values[x.operands[0]]
+        index = given.to(dtypes.int64)
+        size = self.position.first(x.sizes[0]) if x.sizes else self.function.integer(0)
+        if x.sizes:
+            place = select(index < 0, index + size, index) if given.dtype.kind == "i" else index
+            bad = place.bits_as(dtypes.uint64) >= size.bits_as(dtypes.uint64)
+        else:
+            place, bad = given, index < 0
+        reported = bad if self.position.mask is None or bad.lanes == 1 else bad & self.position.mask
+        with self.function.when(reported.any(), rarely=True):
+            (self.report + 1).store(
+                folds.fold_pieces(select(reported, index, -(2**63)), 1, Vector.larger)
+            )
+            (self.report + 2).store(size)
+            self.report.store(self.function.integer(x.tag + 1))
+        return select(bad, place.like(0), place)
+
+    def _transposed(self, x: Expr) -> Pointer:
+        offset, stride, rows, columns = map(self.position.first, x.sizes)
+        tile = self._scratch_at(self._reserve(TILE_ROWS * TILE_PITCH * x.dtype.itemsize), x.dtype)
+        self.transposed_widths.add(x.dtype.itemsize)
+        source = self.bases[x.tag] + offset
+        self.function.call(
+            f"transpose{x.dtype.itemsize}", source, stride, tile, TILE_PITCH, columns, rows
+        )
+        return tile
+
+    def _tileload(self, x: Expr) -> Vector:
+        return self.position.load(self.values[x.operands[0]], x.sizes[0])
+
+
+def _expressions_in(loop: Loop) -> Iterator[Expr]:
+    for statement in loop.body:
+        if isinstance(statement, Loop):
+            yield from _expressions_in(statement)
+        elif isinstance(statement, Expr | Restore):
+            yield statement if isinstance(statement, Expr) else statement.value

@@ -1,0 +1,97 @@
+"""Cutting long reductions into chunks that threads can share.
+
+The chunks are fixed by the sizes alone, so results have the same bits for any number of threads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from fusile.dims import Size, Symbol, product
+from fusile.fusion import expressions as e
+from fusile.fusion.expressions import Expr, Load, Slot, Store, extent
+from fusile.fusion.indices import dense_strides, estimate, offset_of
+from fusile.fusion.loops import Tuning, in_chunks, stride_of
+from fusile.fusion.steps import Nest
+from fusile.ir import DType, dtypes, primitives, topological_order
+
+_ROW_CHUNK = 1 << 13
+# With fewer rows than this, rows alone cannot keep the threads evenly busy.
+_FEW_ROWS = 8
+
+
+def split_reductions(
+    nest: Nest, tuning: Tuning, new_slot: Callable[[DType, Size], Slot]
+) -> list[Nest]:
+    """The nest, after one that computes partial results if its reductions are worth splitting."""
+    top = topological_order(nest.stores, lambda x: () if isinstance(x, e.Reduce) else x.operands)
+    reductions = [x for x in top if isinstance(x, e.Reduce)]
+    if not reductions or len({x.binds for x in reductions}) > 1:
+        return [nest]
+    first, *others = reductions[0].binds
+    inside = e.walk([x.operands[0] for x in reductions])
+    if any(isinstance(x, e.Reduce) and first not in x.free for x in inside):
+        return [nest]
+    if any(not x.free.issuperset(nest.variables) for x in reductions):
+        return [nest]
+    size = _chunk_size(nest, reductions[0].binds, inside, tuning)
+    if size is None:
+        return [nest]
+
+    chunk, within, value = in_chunks(first, size)
+    variables = (*nest.variables[:-1], chunk, *nest.variables[-1:])
+    extents = tuple(map(extent, variables))
+    address = (offset_of(tuple(v.dim for v in variables), dense_strides(extents)),)
+    stores: list[Expr] = []
+    replacements: dict[Expr, Expr] = {}
+
+    def partial(x: Expr) -> Expr:
+        slot = new_slot(x.dtype, product(extents))
+        stores.append(Store(x.dtype, (x,), address, tag=slot))
+        return Load(x.dtype, (), address, tag=slot)
+
+    for x in reductions:
+        [body] = e.with_values(x.operands, {first: value})
+        tag = (x.tag[0], size > 64 or bool(others))
+        folded = partial(e.Reduce(body.dtype, (body,), (), (within, *others), tag))
+        replacements[x] = type(x)(x.dtype, (folded,), (), (chunk,), x.tag)
+        if type(x) is e.ArgReduce:
+            # The best chunk's own best position is the answer.
+            place = partial(e.ArgReduce(x.dtype, (body,), (), (within,), tag))
+            best = Symbol("best", limit=extent(chunk))
+            [place] = e.with_values([place], {chunk: best.dim})
+            local = Load(dtypes.int64, (replacements[x],), place.sizes, (best,), place.tag)
+            start = e.apply(primitives.multiply, replacements[x], e.constant(size, x.dtype))
+            replacements[x] = e.apply(primitives.add, start, local)
+    finish = e.transform(nest.stores, lambda x, _: replacements.get(x))
+    return [Nest(variables, tuple(stores)), nest._replace(stores=tuple(finish))]
+
+
+def _chunk_size(
+    nest: Nest, binds: tuple[Symbol, ...], inside: list[Expr], tuning: Tuning
+) -> int | None:
+    loads = [x.sizes[0] for x in inside if type(x) is Load and binds[0] in x.free]
+    last = nest.variables[-1:]
+    down_columns = bool(last) and any(
+        stride_of(address, last[0]) == 1
+        and all(stride_of(address, v) not in (1, None) for v in binds)
+        for address in loads
+    )
+    # A pairwise broadcast reads small arrays over and over, and is not waiting for memory.
+    down_columns &= any(
+        set(e.variables_of(address)).issuperset(nest.variables) for address in loads
+    )
+    rows = tuning.known(product(map(extent, nest.variables)))
+    length = tuning.known(product(map(extent, binds)))
+    if not tuning.splits(length, down_columns, has_rows=rows is None or rows >= _FEW_ROWS):
+        return None
+    others = (
+        max(estimate(product(map(extent, binds[1:]))), 1)
+        if tuning.specialize or not binds[1:]
+        else 256
+    )
+    if not down_columns:
+        return max(_ROW_CHUNK // others, 1)
+    # Few enough rows for the prefetchers to follow, unless rows are so narrow that they are one.
+    width = tuning.known(extent(last[0])) or 1 << 20
+    return max((32 if width > 128 else 512) // others, 1)

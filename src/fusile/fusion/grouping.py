@@ -1,0 +1,426 @@
+"""Deciding which nodes are stored, and which are computed inside the loops of their consumers.
+
+The graph is walked from its outputs back. Each consumer tells its operands at which positions it
+needs them, so by the time a node is reached, all its uses are known.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fusile.dims import Shape, Size, Symbol, product
+from fusile.fusion.expressions import cost_of, extent, open_guards, variables_of
+from fusile.fusion.indices import (
+    Position,
+    dense_strides,
+    loop_over,
+    offset_of,
+    strides_in,
+    through_view,
+)
+from fusile.fusion.loops import SHORT, Tuning
+from fusile.ir import Graph, Node, dtypes
+from fusile.ir import primitives as p
+
+
+class Kind(enum.Enum):
+    """How a backend runs a node."""
+
+    FUSED = enum.auto()
+    TEMPLATE = enum.auto()
+    HOST = enum.auto()
+
+
+# A kernel stops growing at about this many instructions, which keeps compile time linear.
+KERNEL_LIMIT = 400
+# Work of at most this many instructions is cheaper to repeat than to store and load.
+_CHEAP = 8
+_MOST_INLINED_PIECES = 4
+_GENERATED = (p.full, p.iota, p.size_value)
+_REDUCTIONS = (p.reduce, p.arg_reduce)
+_OWN_KERNEL = (p.accumulate, p.update_slice, p.scatter)
+Path = tuple[Symbol, ...]
+
+
+@dataclasses.dataclass(eq=False)
+class Group:
+    """One loop nest. ``role`` says what it does for ``node``.
+
+    A ``"plain"`` group stores ``members``, each at a position. The others are the ``"base"`` and the
+    ``"update"`` of a write, a ``"piece"`` of a concatenation, a ``"scan"``, the ``"scores"`` of an attention, and
+    the ``"template"`` and ``"host"`` steps, which have no loops of ours.
+    """
+
+    role: str
+    node: Node
+    shape: Shape = ()
+    operand: int = 0
+    members: dict[Node, Position] = dataclasses.field(default_factory=dict)
+    cost: int = 0
+    # Groups are made from last to first, so the one with the highest number runs first.
+    number: int = 0
+
+    def __post_init__(self) -> None:
+        self.variables, self.position = loop_over(self.shape)
+        self.known_variables = list(self.variables)
+        self.gathers: set[Node] = set()
+
+
+class Use(NamedTuple):
+    """A group needs a node's element at ``position``, where none of ``guards`` is negative."""
+
+    group: Group
+    position: Position
+    guards: tuple[Size, ...] = ()
+
+
+class Inlined(NamedTuple):
+    """How a use is computed: from these uses of the operands, with these variables and guards."""
+
+    operands: list[Use | None]
+    binds: tuple[Symbol, ...] = ()
+    conditions: tuple[tuple[Size, ...], ...] = ()
+
+
+def peel(node: Node, casts: bool = False) -> Node:
+    """The node under a chain of views, and of casts that a matmul does while packing."""
+    while node.primitive.family == "view" or (casts and _is_packing_cast(node)):
+        node = node.inputs[0]
+    return node
+
+
+def _is_packing_cast(node: Node) -> bool:
+    if node.primitive is not p.convert:
+        return False
+    old, new = node.inputs[0].spec.dtype, node.spec.dtype
+    is_byte = old.kind in "iu" and old.itemsize == 1
+    return (dtypes.is_half(old) and new == dtypes.float32) or (is_byte and new == dtypes.int32)
+
+
+class Grouping:
+    """The groups of a graph in running order, and how each inlined use is computed."""
+
+    def __init__(self, graph: Graph, kind_of: Callable[[Node], Kind], tuning: Tuning) -> None:
+        self.tuning = tuning
+        self.groups: list[Group] = []
+        self.inlined: dict[Node, dict[Use, Inlined]] = {}
+        self.uses: dict[Node, dict[Use, set[Path]]] = {node: {} for node in graph.nodes}
+        # Nodes that must be in memory, and those among them that must be in row-major order.
+        self.stored = set(graph.outputs)
+        self.row_major = set(graph.outputs)
+        self.kinds = {node: kind_of(node) for node in graph.nodes}
+        self.cones = self._measure_cones(graph)
+        for node in reversed(graph.nodes):
+            if node.primitive is p.result:
+                self.stored.add(node.inputs[0])
+            elif node.primitive not in (p.input_, p.constant) and (
+                node in self.stored or self.uses[node]
+            ):
+                self._place(node)
+        self.groups.reverse()
+
+    def _measure_cones(self, graph: Graph) -> dict[Node, tuple[int, frozenset[Node]]]:
+        """For each node: what computing it afresh costs, and which full-size arrays that reads."""
+        cones: dict[Node, tuple[int, frozenset[Node]]] = {}
+        for node in graph.nodes:
+            primitive, fused = node.primitive, self.kinds[node] is Kind.FUSED
+            if fused and (
+                primitive.family != "other" or primitive in (*_GENERATED, p.pad, p.concatenate)
+            ):
+                work = (
+                    0 if primitive.family == "view" or primitive is p.full else cost_of(primitive)
+                )
+                work = min(work + sum(cones[x][0] for x in set(node.inputs)), KERNEL_LIMIT)
+                reads = frozenset().union(*(cones[x][1] for x in node.inputs[:_CHEAP]))
+                cones[node] = (
+                    work,
+                    frozenset() if primitive is p.broadcast or work > _CHEAP else reads,
+                )
+            else:
+                # What follows a template is free in its epilogue, so it is never worth repeating.
+                cones[node] = _CHEAP * (self.kinds[node] is Kind.TEMPLATE), frozenset([node])
+        return cones
+
+    def _new_group(self, role: str, node: Node, shape: Shape = (), operand: int = 0) -> Group:
+        self.groups.append(Group(role, node, shape, operand, number=len(self.groups)))
+        return self.groups[-1]
+
+    def _need(self, node: Node, use: Use, path: Path) -> Use:
+        self.uses[node].setdefault(use, set()).add(path)
+        return use
+
+    def _need_whole(self, node: Node, group: Group) -> None:
+        self._need(node, Use(group, group.position), group.variables)
+
+    def _place(self, node: Node) -> None:
+        kind, primitive = self.kinds[node], node.primitive
+        if kind is Kind.HOST:
+            self._new_group("host", node)
+            self.stored.update(node.inputs)
+            self.row_major.update(node.inputs)
+        elif kind is Kind.TEMPLATE:
+            self._place_template(node)
+        elif primitive in _OWN_KERNEL or (
+            primitive is p.concatenate and not self._joins_inline(node)
+        ):
+            self._place_in_parts(node)
+        elif node in self.stored or not self._is_worth_inlining(node):
+            group, position = self._host_group(node)
+            group.members[node] = position
+            self._inline(node, Use(group, position), {self._path_of(position, group)})
+        else:
+            for use, paths in self.uses[node].items():
+                self._inline(node, use, paths)
+
+    def _place_template(self, node: Node) -> None:
+        arrays = node.inputs[:3] if node.primitive is p.attention else node.inputs
+        self.stored.update(peel(x, casts=node.primitive is p.matmul) for x in arrays)
+        self._new_group("template", node)
+        if node.primitive is p.attention:
+            query, key = node.inputs[0].spec.shape, node.inputs[1].spec.shape
+            group = self._new_group("scores", node, (*query[:-1], key[-1]))
+            for extra in node.inputs[3:]:
+                self._need_whole(extra, group)
+
+    def _place_in_parts(self, node: Node) -> None:
+        if node.primitive is p.accumulate:
+            self._need_whole(node.inputs[0], self._new_group("scan", node, node.spec.shape))
+        elif node.primitive is p.concatenate:
+            for index, piece in reversed(list(enumerate(node.inputs))):
+                self._need_whole(piece, self._new_group("piece", node, piece.spec.shape, index))
+        else:
+            base, update, *indices = node.inputs
+            group = self._new_group("update", node, update.spec.shape)
+            self._need_whole(update, group)
+            for x in indices:
+                self._need(x, Use(group, group.position[: x.spec.ndim]), group.variables)
+            # A scatter runs on one thread, lane by lane, so costly operands are computed before.
+            self.stored.update(x for x in node.inputs[1:] if indices and self.cones[x][0] > _CHEAP)
+            self._need_whole(base, self._new_group("base", node, node.spec.shape))
+
+    def _joins_inline(self, node: Node) -> bool:
+        """Whether a concatenation is a choice among its pieces rather than a kernel for each."""
+        axis, shape = node.params["axis"], node.spec.shape
+        is_short = axis == len(shape) - 1 and isinstance(shape[-1], int) and shape[-1] <= SHORT
+        return is_short or (len(node.inputs) <= _MOST_INLINED_PIECES and node not in self.stored)
+
+    def _path_of(self, position: Position, group: Group) -> Path:
+        free = {variable for index in position for variable in variables_of(index)}
+        return tuple(variable for variable in group.variables if variable in free)
+
+    def _needed_prefix(self, use: Use, path: Path) -> Path | None:
+        """The loops in which a use is computed, or None if some of them would only repeat it."""
+        free = {
+            variable for size in (*use.position, *use.guards) for variable in variables_of(size)
+        }
+        depth = max(
+            (level + 1 for level, variable in enumerate(path) if variable in free), default=0
+        )
+        last = use.group.variables[-1:]
+        # A short last axis is unrolled, and what its elements share is then computed once.
+        idle = [v for v in path[:depth] if v not in free and not (v in last and _is_short(v))]
+        return None if idle else path[:depth]
+
+    def _is_worth_inlining(self, node: Node) -> bool:
+        primitive, uses = node.primitive, self.uses[node]
+        if primitive.family == "view" or primitive in _GENERATED:
+            return True
+        if any(use.group.cost > KERNEL_LIMIT for use in uses):
+            return False
+        repeats = any(self._needed_prefix(use, path) is None for use in uses for path in uses[use])
+        if primitive in _REDUCTIONS or primitive is p.gather:
+            if len(uses) > 1 or repeats or next(iter(uses)).guards:
+                return False
+            [(use, paths)] = uses.items()
+            return primitive is p.gather or all(self._may_nest(node, use, path) for path in paths)
+        work, reads = self.cones[node]
+        if len(uses) == 1 and not repeats:
+            return (
+                work <= 4 * _CHEAP or not next(iter(uses)).guards or _is_unrolled(next(iter(uses)))
+            )
+        if not node.spec.shape:
+            return work <= 8 * _CHEAP
+        if len({use.group for use in uses}) > 1:
+            return work <= _CHEAP and len(reads) <= 1
+        return work <= _CHEAP // 2 if repeats else work * (len(uses) - 1) <= 3 * _CHEAP
+
+    def _may_nest(self, node: Node, use: Use, path: Path) -> bool:
+        group = use.group
+        if group.role not in ("plain", "base", "piece") and (group.role, group.node.primitive) != (
+            "update",
+            p.update_slice,
+        ):
+            return False
+        prefix = self._needed_prefix(use, path)
+        # Overlapping windows or a reshape could ask for one result many times.
+        if not _is_injective(use.position):
+            return False
+        # A reduction that will be split among threads must be the kernel's outermost work.
+        shape = node.inputs[0].spec.shape
+        axes = node.params.get("axes") or (node.params.get("axis", 0),)
+        length = self.tuning.known(product(shape[axis] for axis in axes if axis < len(shape)))
+        wide = [axis for axis, size in enumerate(shape) if size != 1]
+        down_columns = bool(wide) and wide[-1] not in axes
+        if self.tuning.splits(length, down_columns, has_rows=bool(prefix)):
+            return prefix == path == group.variables
+        return True
+
+    def _host_group(self, node: Node) -> tuple[Group, Position]:
+        """A group to store a node in: its first consumer, a sibling, or a new one."""
+        uses = self.uses[node]
+        latest = self.groups[-1] if self.groups else None
+        first = max((use.group for use in uses), key=lambda group: group.number, default=None)
+        # Templates and host steps read whole arrays, so they must not run before the store.
+        if (
+            first
+            and first.role == "plain"
+            and first.cost <= KERNEL_LIMIT
+            and self._none_before(node, first)
+        ):
+            own = [use for use in uses if use.group is first]
+            if len(own) == 1 and self._covers_once(node, own[0]):
+                return first, own[0].position
+        if latest and latest is not first and self._are_siblings(node, latest):
+            return latest, latest.position
+        group = self._new_group("plain", node, node.spec.shape)
+        return group, group.position
+
+    def _none_before(self, node: Node, group: Group) -> bool:
+        """Whether nothing up to and including ``group`` reads the node straight from memory."""
+        if node not in self.stored:
+            return True
+        earlier = self.groups[group.number :]
+        return len(earlier) < 32 and not any(node in self._reads_whole(other) for other in earlier)
+
+    def _reads_whole(self, group: Group) -> set[Node]:
+        if group.role in ("host", "template"):
+            return {y for x in group.node.inputs for y in (x, peel(x), peel(x, casts=True))}
+        return group.gathers
+
+    def _covers_once(self, node: Node, use: Use) -> bool:
+        """Whether a use visits each element of the node exactly once, in the outer loops."""
+        group, shape = use.group, node.spec.shape
+        path = self._path_of(use.position, group)
+        if use.guards or path != group.variables[: len(path)] or node.primitive.family == "view":
+            return False
+        if any(self._needed_prefix(use, other) != path for other in self.uses[node][use]):
+            return False
+        if node.primitive in _REDUCTIONS and not all(
+            self._may_nest(node, use, x) for x in self.uses[node][use]
+        ):
+            return False
+        extents = tuple(map(extent, path))
+        in_order = offset_of(tuple(variable.dim for variable in path), dense_strides(extents))
+        flat = offset_of(use.position, dense_strides(shape))
+        return flat == in_order and product(extents) == product(shape)
+
+    def _are_siblings(self, node: Node, group: Group) -> bool:
+        other = group.node
+        if group.role != "plain" or group.shape != node.spec.shape or group.cost > KERNEL_LIMIT:
+            return False
+        if node in group.gathers or (node.primitive in _REDUCTIONS) != (
+            other.primitive in _REDUCTIONS
+        ):
+            return False
+        if node.primitive in _REDUCTIONS:
+            return node.inputs == other.inputs
+        shared = (x for x in node.inputs if x.primitive not in (p.broadcast, p.full))
+        return node.primitive.family == "elementwise" and any(
+            use.group is group for x in shared for use in self.uses[x]
+        )
+
+    def _inline(self, node: Node, use: Use, paths: set[Path]) -> None:
+        primitive, (group, position, guards) = node.primitive, use
+        group.cost += cost_of(primitive) if primitive.family != "view" and node.inputs else 0
+        binds: tuple[Symbol, ...] = ()
+        conditions: list[tuple[Size, ...]] = []
+        operands: list[Use | None]
+        if primitive.family == "view":
+            operands = [Use(group, through_view(node, position), guards)]
+        elif primitive in _REDUCTIONS:
+            binds, inner = self._reduced_position(node, use, paths)
+            operands = [Use(group, inner, guards)]
+            paths = {(self._needed_prefix(use, path) or ()) + binds for path in paths}
+        elif primitive is p.gather:
+            self.stored.add(peel(node.inputs[0]))
+            group.gathers.add(peel(node.inputs[0]))
+            index = Use(group, position[: node.inputs[1].spec.ndim], guards)
+            operands = [None, *[index] * (len(node.inputs) - 1)]
+        elif primitive in (p.pad, p.concatenate):
+            operands = []
+            for inner, inside in _pieces(node, position):
+                conditions.append(inside)
+                remaining = open_guards((*guards, *inside))
+                operands.append(None if remaining is None else Use(group, inner, remaining))
+            operands += [Use(group, ())] if primitive is p.pad else []
+        else:
+            operands = [use] * len(node.inputs)
+        for x, operand in zip(node.inputs, operands):
+            if operand is not None:
+                self.uses[x].setdefault(operand, set()).update(paths)
+        self.inlined.setdefault(node, {})[use] = Inlined(operands, binds, tuple(conditions))
+
+    def _reduced_position(self, node: Node, use: Use, paths: set[Path]) -> tuple[Path, Position]:
+        """Variables for the reduced axes. Reusing the group's own lets passes share their work."""
+        known = use.group.known_variables
+        taken = {variable for path in paths for variable in self._needed_prefix(use, path) or ()}
+        taken.update(variable for index in use.position for variable in variables_of(index))
+        axes = node.params["axes"] if node.primitive is p.reduce else (node.params["axis"],)
+        kept, position, binds = iter(use.position), [], []
+        for axis, size in enumerate(node.inputs[0].spec.shape):
+            if axis not in axes:
+                position.append(next(kept))
+            elif size == 1:
+                position.append(0)
+            else:
+                fitting = [
+                    v for v in known if v.limit == size and v not in taken and v not in binds
+                ]
+                if not fitting:
+                    known.append(Symbol(f"r{len(known)}", limit=size))
+                binds.append(fitting[0] if fitting else known[-1])
+                position.append(binds[-1].dim)
+        return tuple(binds), tuple(position)
+
+
+def _is_short(variable: Symbol) -> bool:
+    return isinstance(variable.limit, int) and variable.limit <= SHORT
+
+
+def _is_unrolled(use: Use) -> bool:
+    return all(_is_short(variable) for guard in use.guards for variable in variables_of(guard))
+
+
+def _is_injective(position: Position) -> bool:
+    """Whether different values of the variables surely give different elements."""
+    for index in position:
+        variables = variables_of(index)
+        parts = strides_in(index, variables)
+        if parts is None or len(set(parts[0])) < len(variables):
+            return False
+    return True
+
+
+def _pieces(node: Node, position: Position) -> list[tuple[Position, tuple[Size, ...]]]:
+    """For each array in a pad or a concatenation: the position in it, and when that is inside."""
+    if node.primitive is p.pad:
+        starts = [node.params["before"]]
+        arrays = node.inputs[:1]
+    else:
+        axis, arrays, starts = node.params["axis"], node.inputs, []
+        done: Size = 0
+        for x in arrays:
+            starts.append(tuple(done if other == axis else 0 for other in range(len(position))))
+            done = done + x.spec.shape[axis]
+    pieces = []
+    for x, start in zip(arrays, starts):
+        inner, inside = [], []
+        for index, first, size, total in zip(position, start, x.spec.shape, node.spec.shape):
+            inside += [index - first] if first != 0 else []
+            inside += [first + size - 1 - index] if first + size != total else []
+            inner.append(0 if size == 1 else index - first)
+        pieces.append((tuple(inner), tuple(inside)))
+    return pieces

@@ -1,0 +1,189 @@
+"""Target-neutral kernels: nests with their loops chosen and their sizes turned into parameters."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from fusile.dims import Size, Symbol, product
+from fusile.dims.expression import Call, Monomial, from_terms, sorted_terms
+from fusile.fusion import expressions as e
+from fusile.fusion import loops
+from fusile.fusion.chunks import split_reductions
+from fusile.fusion.epilogues import TILE_STRIDE
+from fusile.fusion.expressions import Buffer, Expr, Failure, Slot, extent
+from fusile.fusion.loops import SHORT, UNROLLABLE, Tuning
+from fusile.fusion.steps import TILE, Nest
+from fusile.fusion.vectorizing import Choice, choose_vectors, work_of
+from fusile.ir import DType
+
+_ACCESSES = (e.Load, e.Store, e.Transposed)
+# Kernels are told that an extent is a multiple of one of these, so that they need no tail.
+_MULTIPLES = (64, 32, 16, 8)
+
+
+class Kernel(NamedTuple):
+    """All that the code of a kernel depends on. Equal kernels share their code.
+
+    The first ``parallel`` variables are shared among threads. Vectors run along ``lane``, and along
+    the innermost loops that are not inside it. The symbols ``p0``, ``p1``... are parameters.
+    """
+
+    nest: Nest
+    parallel: int
+    lane: Symbol | None
+    multiples: tuple[tuple[Symbol, int], ...]
+
+
+class KernelCall(NamedTuple):
+    """A kernel, with the slot behind each of its own, its parameters, and what it costs."""
+
+    kernel: Kernel
+    slots: tuple[int, ...]
+    parameters: tuple[Size, ...]
+    # Iterations of the parallel loops in all and of the last one, and instructions in all.
+    total: Size
+    row: Size
+    work: Size
+
+
+def abstract(nest: Nest) -> tuple[Nest, list[Buffer], list[Failure]]:
+    """The nest with numbers in place of its buffers and failures, and what the numbers stand for."""
+    buffers: dict[Buffer, Slot] = {}
+    failures: dict[Failure, int] = {}
+
+    def rename(x: Expr, operands: list[Expr]) -> Expr | None:
+        if type(x) is e.Checked:
+            tag: Any = failures.setdefault(x.tag, len(failures))
+        elif isinstance(x, _ACCESSES) and x.tag is not TILE:
+            tag = buffers.setdefault(x.tag, Slot(len(buffers), x.dtype))
+        else:
+            return None
+        return type(x)(x.dtype, tuple(operands), x.sizes, x.binds, tag)
+
+    return (
+        nest._replace(stores=tuple(e.transform(nest.stores, rename))),
+        list(buffers),
+        list(failures),
+    )
+
+
+@functools.lru_cache(maxsize=512)
+def kernels_for(
+    nest: Nest, slots: int, tuning: Tuning
+) -> tuple[list[KernelCall], list[tuple[DType, Size]]]:
+    """The kernels that run an abstract nest, and the temporaries that follow its own slots."""
+    temporaries: list[tuple[DType, Size]] = []
+
+    def new_slot(dtype: DType, count: Size) -> Slot:
+        temporaries.append((dtype, count))
+        return Slot(slots + len(temporaries) - 1, dtype)
+
+    nest = loops.merge_dense(loops.split_divided(nest))
+    nest = loops.merge_dense(_unrolled(nest, SHORT))
+    calls = []
+    for part in split_reductions(nest, tuning, new_slot):
+        options = dict.fromkeys(
+            [part, loops.unroll_reductions(part, UNROLLABLE), _unrolled(part, UNROLLABLE)]
+        )
+        tiled = loops.tile_transposes(part, tuning)
+        choice = choose_vectors(list(options) if tiled is part else [tiled], tuning)
+        calls.append(_parameterized(choice, tuning))
+    return calls, temporaries
+
+
+def _unrolled(nest: Nest, longest: int) -> Nest:
+    return loops.unroll_last_axis(loops.unroll_reductions(nest, longest), longest)
+
+
+@functools.lru_cache(maxsize=512)
+def epilogue_kernel(nest: Nest, tuning: Tuning) -> KernelCall:
+    """The kernel for an abstract epilogue. Its template chooses the ranges of its loops."""
+    return _parameterized(Choice(nest, 0, nest.variables[-1]), tuning._replace(specialize=False))
+
+
+class _Renamer:
+    """Gives variables canonical names, and turns the sizes around them into parameters."""
+
+    def __init__(self, tuning: Tuning) -> None:
+        self.tuning = tuning
+        self.variables: dict[Symbol, Symbol] = {}
+        self.parameters: dict[tuple[Any, Size], Symbol] = {}
+        self.slots: dict[Slot, Slot] = {}
+
+    def parameter(self, role: Any, value: Size, literal_up_to: int) -> Size:
+        if isinstance(value, int) and abs(value) <= literal_up_to:
+            return value
+        # Only sizes in the same role share a parameter: equal by chance must not change the code.
+        fresh = Symbol(f"p{len(self.parameters)}", signed=True)
+        return self.parameters.setdefault((role, value), fresh).dim
+
+    def variable(self, old: Symbol) -> Symbol:
+        if old not in self.variables:
+            limit = self.size(extent(old), old, literal_up_to=-1)
+            self.variables[old] = Symbol(f"v{len(self.variables)}", limit=limit)
+        return self.variables[old]
+
+    def size(self, size: Size, role: Any, literal_up_to: int = UNROLLABLE) -> Size:
+        coefficients: dict[Monomial, Size] = {}
+        for monomial, number in sorted_terms(size):
+            moving = tuple(
+                atom for atom in monomial if e.variables_of(atom.dim) or atom is TILE_STRIDE
+            )
+            fixed = from_terms({tuple(atom for atom in monomial if atom not in moving): number})
+            coefficients[moving] = coefficients.get(moving, 0) + fixed
+        total: Size = 0
+        for moving in sorted(coefficients, key=lambda atoms: [atom.text for atom in atoms]):
+            if moving:
+                term = self.parameter(
+                    moving, coefficients[moving], UNROLLABLE if self.tuning.specialize else SHORT
+                )
+            else:
+                term = self.parameter(role, coefficients[moving], literal_up_to)
+            total = total + term * product(self._atom(atom) for atom in moving)
+        return total
+
+    def _atom(self, atom: Any) -> Size:
+        if not isinstance(atom, Call):
+            return (atom if atom is TILE_STRIDE else self.variable(atom)).dim
+        divides = atom.function in ("floordiv", "mod") and self.tuning.known(atom.right) is not None
+        right = atom.right if divides else self.size(atom.right, (atom, "right"))
+        return Call(atom.function, self.size(atom.left, (atom, "left")), right).dim
+
+    def expression(self, x: Expr, operands: list[Expr]) -> Expr:
+        tag = x.tag
+        if type(tag) is Slot:
+            tag = self.slots.setdefault(tag, Slot(len(self.slots), tag.dtype))
+        elif type(x) is e.Reduce:
+            count = self.tuning.known(product(map(extent, x.binds)))
+            tag = (tag[0], tag[1] and (count is None or count > 64))
+        literal_up_to = -1 if type(x) is e.Checked else UNROLLABLE
+        sizes = tuple(
+            self.size(size, (x.tag, place), literal_up_to) for place, size in enumerate(x.sizes)
+        )
+        return type(x)(x.dtype, tuple(operands), sizes, tuple(map(self.variable, x.binds)), tag)
+
+
+def _parameterized(choice: Choice, tuning: Tuning) -> KernelCall:
+    nest, renamer = choice.nest, _Renamer(tuning)
+    variables = tuple(map(renamer.variable, nest.variables))
+    stores = tuple(e.transform(nest.stores, renamer.expression))
+    multiples = []
+    for old, new in renamer.variables.items() if tuning.specialize else ():
+        coefficients = [c for _, c in sorted_terms(extent(old))]
+        fitting = (m for m in _MULTIPLES if all(c % m == 0 for c in coefficients))
+        multiples += [(new, multiple) for multiple in itertools.islice(fitting, 1)]
+    lane = None if choice.lane is None else renamer.variable(choice.lane)
+    ordered = frozenset(map(renamer.variable, nest.ordered))
+    kernel = Kernel(Nest(variables, stores, ordered), choice.parallel, lane, tuple(multiples))
+    shared: Sequence[Size] = [extent(variable) for variable in nest.variables[: choice.parallel]]
+    return KernelCall(
+        kernel,
+        tuple(slot.number for slot in renamer.slots),
+        tuple(value for _, value in renamer.parameters),
+        product(shared),
+        shared[-1] if shared else 1,
+        work_of(nest),
+    )

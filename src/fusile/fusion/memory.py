@@ -1,0 +1,107 @@
+"""Where buffers live: updating in place, and sharing room among temporaries."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from fusile.dims import Size
+from fusile.fusion import expressions as e
+from fusile.fusion.expressions import Buffer
+from fusile.fusion.indices import estimate
+from fusile.fusion.lowering import copied_buffer
+from fusile.fusion.steps import HostStep, LoopStep, Step
+
+
+class Aliases:
+    """Buffers that turned out to be the same memory."""
+
+    def __init__(self) -> None:
+        self._earlier: dict[Buffer, Buffer] = {}
+
+    def __getitem__(self, buffer: Buffer) -> Buffer:
+        return self._earlier.get(buffer, buffer)
+
+    def continues(self, later: Buffer, earlier: Buffer) -> None:
+        """Put ``later`` where ``earlier`` was."""
+        self._earlier[later] = self[earlier]
+
+
+def update_in_place(
+    steps: list[Step],
+    inputs: Sequence[Buffer],
+    donated: Collection[Buffer],
+    outputs: Sequence[Buffer],
+) -> tuple[list[Step], Aliases]:
+    """Drop the copy before a write wherever the original is not needed again."""
+    last_read = {buffer: index for index, step in enumerate(steps) for buffer in step.reads}
+    last_read.update(dict.fromkeys(outputs, len(steps)))
+    protected = {buffer for buffer in inputs if buffer not in donated}
+    protected.update(
+        buffer for step in steps if isinstance(step, HostStep) for buffer in step.writes
+    )
+    aliases, kept, results = Aliases(), [], set(outputs)
+    for index, step in enumerate(steps):
+        if isinstance(step, LoopStep) and step.updates is not None:
+            source = copied_buffer(step)
+            # The write itself is the next step, and reads the original only where it writes.
+            if (
+                source
+                and source not in protected
+                and not source.data
+                and last_read[source] <= index + 1
+            ):
+                aliases.continues(step.writes[0], source)
+                continue
+        elif isinstance(step, LoopStep) and donated:
+            dying = [x for x in step.reads if x in donated and last_read[x] == index]
+            for store in (store for store in step.nest.stores if store.tag in results):
+                source = next((x for x in dying if _may_overwrite(step, store, x)), None)
+                if source is not None and sum(store.tag in other.writes for other in steps) == 1:
+                    aliases.continues(store.tag, source)
+                    dying.remove(source)
+        kept.append(step)
+    return kept, aliases
+
+
+def _may_overwrite(step: LoopStep, store: e.Expr, source: Buffer) -> bool:
+    """Whether the store can go into a buffer that the step reads: same places, and read first."""
+    if (source.dtype, source.count) != (store.tag.dtype, store.tag.count):
+        return False
+    found = e.walk(step.nest.stores)
+    own = set(e.walk([store]))
+    loads = [x for x in found if type(x) is e.Load and x.tag is source]
+    return not any(x.binds for x in found) and all(
+        x.sizes == store.sizes and x in own for x in loads
+    )
+
+
+def share_rooms(
+    lifetimes: dict[Buffer, tuple[int, int]],
+) -> tuple[dict[Buffer, int], list[set[Size]]]:
+    """Give each temporary a room, so that those in one room are never alive at once.
+
+    Returns each one's room, and for each room the byte sizes that it must hold.
+    """
+    rooms: list[set[Size]] = []
+    typical: list[int] = []
+    room_of: dict[Buffer, int] = {}
+    events = [(first, 0, buffer) for buffer, (first, _) in lifetimes.items()]
+    events += [(last, 1, buffer) for buffer, (_, last) in lifetimes.items()]
+    free: list[int] = []
+    for _, ends, buffer in sorted(events, key=lambda event: event[:2]):
+        if ends:
+            free.append(room_of[buffer])
+            continue
+        size = buffer.count * buffer.dtype.itemsize
+        wanted = max(estimate(size), 1)
+        # The room freed last is still in the cache. One of a very different size would be wasted.
+        fitting = (room for room in reversed(free) if wanted <= 4 * typical[room] <= 16 * wanted)
+        room = next(fitting, len(rooms))
+        if room == len(rooms):
+            rooms.append(set())
+            typical.append(0)
+        else:
+            free.remove(room)
+        rooms[room].add(size)
+        typical[room], room_of[buffer] = max(typical[room], wanted), room
+    return room_of, rooms

@@ -1,0 +1,138 @@
+"""Choosing the loop that vectors run along, by a rough count of instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fusile.dims import Size, Symbol, product
+from fusile.dims.expression import calls_in
+from fusile.fusion import expressions as e
+from fusile.fusion.expressions import Expr, extent
+from fusile.fusion.indices import TYPICAL_SIZE, estimate
+from fusile.fusion.loops import SHORT, Tuning, stride_of
+from fusile.fusion.schedule import Loop, Statement, arrange
+from fusile.fusion.steps import Nest
+
+_LOOP_COST, _FOLD_ACROSS_LANES_COST = 4, 12
+
+
+class Choice(NamedTuple):
+    """A nest, how many of its outer variables threads may share, and the variable for vectors."""
+
+    nest: Nest
+    parallel: int
+    lane: Symbol | None
+
+
+def parallel_depth(nest: Nest) -> int:
+    """How many outer variables can be shared among threads without repeating or racing work."""
+    if nest.ordered:
+        return 0
+    depth = len(nest.variables)
+    for x in e.walk(nest.stores):
+        if type(x) is e.Scan:
+            depth = min(depth, nest.variables.index(x.binds[0]))
+        elif isinstance(x, e.Reduce | e.Store | e.Transposed) and x.free.issubset(nest.variables):
+            depth = min(depth, max((nest.variables.index(v) + 1 for v in x.free), default=0))
+    return depth
+
+
+def choose_vectors(nests: Sequence[Nest], tuning: Tuning) -> Choice:
+    """The cheapest way to run one of these equivalent nests."""
+    choices = []
+    for nest in nests:
+        depth = parallel_depth(nest)
+        choices.append(Choice(nest, depth, None))
+        if any(x.binds and type(x) not in (e.Load, e.Store) for x in e.walk(nest.stores)):
+            for lane in reversed(nest.variables[:depth]):
+                # The last shared variable is the one whose ranges a thread walks.
+                shared = [v for v in nest.variables[:depth] if v is not lane]
+                variables = (*shared, lane, *nest.variables[depth:])
+                choices.append(Choice(nest._replace(variables=variables), depth, lane))
+    if len(choices) == 1:
+        return choices[0]
+    return min(choices, key=lambda choice: _Counter(choice, tuning).total())
+
+
+def runs_in_vectors(loop: Loop, lane: Symbol | None, ordered: frozenset[Symbol]) -> bool:
+    """Whether a loop that is not inside a vector loop is one itself."""
+    return loop.variable not in ordered and (loop.variable is lane or loop.is_leaf)
+
+
+class _Counter:
+    def __init__(self, choice: Choice, tuning: Tuning) -> None:
+        self.choice, self.tuning = choice, tuning
+        self.lanes = tuning.vector_bytes // 4
+
+    def total(self) -> float:
+        nest = self.choice.nest
+        return self._block(arrange(nest), None)
+
+    def _trips(self, variable: Symbol) -> int:
+        size = extent(variable)
+        if isinstance(size, int) and self.tuning.known(size) is None:
+            return TYPICAL_SIZE
+        # The length of a chunk is a minimum of its full size and what is left.
+        full = [
+            call.left
+            for call in calls_in(size)
+            if isinstance(call.left, int) and call.function == "min"
+        ]
+        full += [
+            call.right
+            for call in calls_in(size)
+            if isinstance(call.right, int) and call.function == "min"
+        ]
+        return max(full[-1] if full else estimate(size), 1)
+
+    def _block(self, statements: Sequence[Statement], lane: Symbol | None) -> float:
+        total = 0.0
+        for statement in statements:
+            if isinstance(statement, Loop):
+                trips, inner = self._trips(statement.variable), lane
+                if lane is None and runs_in_vectors(
+                    statement, self.choice.lane, self.choice.nest.ordered
+                ):
+                    trips, inner = -(-trips // self.lanes), statement.variable
+                    total += _FOLD_ACROSS_LANES_COST * len(statement.folds)
+                    total += (
+                        trips * self.lanes * sum(type(x) is e.Scan for x in statement.folds) / 2
+                    )
+                total += _LOOP_COST + trips * (1 + self._block(statement.body, inner))
+            else:
+                total += self._expression(statement, lane) if isinstance(statement, Expr) else 1
+        return total
+
+    def _expression(self, x: Expr, lane: Symbol | None) -> float:
+        if type(x) not in (e.Load, e.Store):
+            return e.cost(x)
+        count = len(x.values) if isinstance(x, e.Store) else 1
+        if lane not in x.free:
+            return count / 2
+        indirect = any(lane in operand.free for operand in x.operands[: len(x.binds)])
+        stride = None if indirect else stride_of(x.sizes[0], lane)  # type: ignore[arg-type]
+        if stride == count or stride in (0, -1):
+            return count * (1 + count // 2)
+        if type(x) is e.Load and stride in range(SHORT + 1):
+            return 2 * stride  # type: ignore[operator, return-value]
+        return 1.5 * self.lanes * count
+
+
+def work_of(nest: Nest) -> Size:
+    """Roughly how many scalar operations a nest does."""
+
+    def trips(variable: Symbol) -> Size:
+        size = extent(variable)
+        return max(estimate(size), 1) if e.variables_of(size) else size
+
+    def count(statements: Sequence[Statement]) -> Size:
+        total: Size = 0
+        for statement in statements:
+            if isinstance(statement, Loop):
+                total = total + product([trips(statement.variable), count(statement.body)])
+            else:
+                total = total + (e.cost(statement) if isinstance(statement, Expr) else 1)
+        return total
+
+    return count(arrange(nest))

@@ -1,0 +1,98 @@
+"""Writing out, as multiplies and sums, the contractions that a matrix kernel would do badly."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from fusile.dims import Shape
+from fusile.ir import Graph, Literal, Node, Primitive, dtypes, rewrite
+from fusile.ir import primitives as p
+from fusile.ir.graph import with_inputs
+
+_SHORT = 4
+
+
+def is_byte_cast(node: Node) -> bool:
+    """Whether a node is a view of 8-bit integers that were widened to int32."""
+    while node.primitive.family == "view":
+        node = node.inputs[0]
+    if node.primitive is not p.convert or node.spec.dtype != dtypes.int32:
+        return False
+    return node.inputs[0].spec.dtype in (dtypes.int8, dtypes.uint8)
+
+
+def expand_contractions(graph: Graph, is_template: Callable[[Node], bool]) -> Graph:
+    """Expand integer, very thin and depthwise contractions, and sum 16-bit floats as float32."""
+
+    def replace(node: Node, inputs: list[Node]) -> Node | None:
+        if node.primitive not in (p.matmul, p.conv) or not is_template(node):
+            return None
+        builder = _Builder(node)
+        if dtypes.is_half(node.spec.dtype):
+            wide = [builder.make(p.convert, x, dtype=dtypes.float32) for x in inputs]
+            result = builder.contract(builder.make(node.primitive, *wide, **node.params))
+            return builder.make(p.convert, result, dtype=node.spec.dtype)
+        return builder.contract(with_inputs(node, inputs))
+
+    return rewrite(graph, replace)
+
+
+def _is_short(size: Any) -> bool:
+    return isinstance(size, int) and size <= _SHORT
+
+
+class _Builder:
+    def __init__(self, node: Node) -> None:
+        self.source = node.source
+
+    def make(self, primitive: Primitive, *inputs: Node, **params: Any) -> Node:
+        return Node(primitive, inputs, params, None, self.source)
+
+    def contract(self, node: Node) -> Node:
+        is_float = node.spec.dtype.kind == "f"
+        if node.primitive is p.conv:
+            depthwise = node.inputs[1].spec.shape[1] == 1 and node.params["groups"] > 1
+            return self._conv(node) if depthwise or not is_float else node
+        if not is_float and not all(map(is_byte_cast, node.inputs)):
+            return self._matmul(node)
+        (rows, depth), columns = node.inputs[0].spec.shape[-2:], node.spec.shape[-1]
+        thin = _is_short(columns) and (_is_short(depth) or _is_short(rows))
+        return self._matmul(node) if thin or depth == 1 else node
+
+    def _sum_of_products(
+        self, left: Node, right: Node, shape: Shape, axes: tuple[int, ...]
+    ) -> Node:
+        left, right = (self.make(p.broadcast, x, shape=shape) for x in (left, right))
+        return self.make(p.reduce, self.make(p.multiply, left, right), axes=axes, operator="add")
+
+    def _matmul(self, node: Node) -> Node:
+        left, right = node.inputs
+        *batch, rows, depth = left.spec.shape
+        columns = right.spec.shape[-1]
+        left = self.make(p.reshape, left, shape=(*batch, rows, depth, 1))
+        right = self.make(p.reshape, right, shape=(*batch, 1, depth, columns))
+        return self._sum_of_products(left, right, (*batch, rows, depth, columns), (len(batch) + 1,))
+
+    def _conv(self, node: Node) -> Node:
+        x, weight = node.inputs
+        params, (batch, channels, *space) = node.params, node.spec.shape
+        groups, (_, inner, *window) = params["groups"], weight.spec.shape
+        zero = self.make(p.full, value=Literal(x.spec.dtype.type(0)[...]), shape=())
+        before, after = zip((0, 0), (0, 0), *params["padding"])
+        x = self.make(p.pad, x, zero, before=before, after=after)
+        for axis, sizes in enumerate(zip(space, window, params["strides"], params["dilations"])):
+            x = self.make(
+                p.windows,
+                x,
+                axis=axis + 2,
+                **dict(zip(("count", "size", "step", "dilation"), sizes)),
+            )
+        outer = channels // groups
+        x = self.make(p.reshape, x, shape=(batch, groups, 1, inner, *space, *window))
+        weight = self.make(
+            p.reshape, weight, shape=(1, groups, outer, inner, *[1] * len(space), *window)
+        )
+        shape = (batch, groups, outer, inner, *space, *window)
+        total = self._sum_of_products(x, weight, shape, (3, *range(4 + len(space), len(shape))))
+        return self.make(p.reshape, total, shape=node.spec.shape)
