@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import os
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 from fusile.onnx.errors import ModelError, printable
+from fusile.onnx.framing import parse_without_weights
+from fusile.onnx.tensors import TensorReader
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
 
@@ -34,30 +38,34 @@ _OTHER_FORMATS = (
 _FIRST_BYTE = b"\x08"
 
 
-def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
-    """The parsed model, and the folder that may hold its external data."""
+def read_model(source: Source) -> tuple[onnx.ModelProto, TensorReader]:
+    """The parsed model, and the reader for its tensors."""
     if isinstance(source, onnx.ModelProto):
         if not source.HasField("graph"):
             raise ModelError("the ModelProto has no graph")
-        return source, None
+        return source, TensorReader()
     if isinstance(source, bytes | bytearray | memoryview):
-        return _parse(bytes(source), "the data"), None
+        model, contents = _parse(io.BytesIO(source), "the data")
+        return model, TensorReader(None, contents)
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"load takes a path, bytes or a ModelProto, not {type(source).__name__}")
     path = Path(source)
-    return _parse(path.read_bytes(), printable(path)), path.absolute().parent
+    with path.open("rb") as file:
+        stream = file if file.seekable() else io.BytesIO(file.read())
+        model, contents = _parse(stream, printable(path))
+    return model, TensorReader(path.absolute().parent, contents)
 
 
-def _parse(data: bytes, what: str) -> onnx.ModelProto:
-    model = onnx.ModelProto()
+def _parse(file: BinaryIO, what: str) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     try:
-        model.ParseFromString(data)
+        model, contents = parse_without_weights(file)
+        # The operator sets follow the graph, so a file that is cut between the two still parses.
+        if model.HasField("graph") and model.opset_import:
+            return model, contents
     except DecodeError:
-        model.Clear()
-    # The operator sets follow the graph, so a file that is cut between the two still parses.
-    if not (model.HasField("graph") and model.opset_import):
-        raise ModelError(f"{what} {_diagnosis(data[:64])}")
-    return model
+        pass
+    file.seek(0)
+    raise ModelError(f"{what} {_diagnosis(file.read(64))}")
 
 
 def _diagnosis(start: bytes) -> str:

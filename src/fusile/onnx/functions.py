@@ -52,7 +52,7 @@ def standard_body(
     function = onnx.FunctionProto.FromString(encoded)
     if not function.node:
         raise UnsupportedError(f"ONNX defines no body for {node.op} with these inputs")
-    parser = Parser(opsets, TensorReader(None))
+    parser = Parser(opsets, TensorReader())
     body = parser.function(function)
     for name, attribute in schema.attributes.items():
         if attribute.default_value.name:

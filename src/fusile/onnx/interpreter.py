@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fusile.lazy.tracing import entering
 from fusile.lazy.values import context, labelled
@@ -13,9 +13,7 @@ from fusile.onnx.functions import standard_body
 from fusile.onnx.structure import Body, Node, Reference
 from fusile.onnx.table import LOWERINGS
 from fusile.onnx.values import Item, NeedsValuesError, settled
-
-if TYPE_CHECKING:
-    from fusile.random import Generator
+from fusile.random import Generator, default_rng
 
 _CALL_DEPTH = 64
 
@@ -27,6 +25,13 @@ class Library:
     opsets: dict[str, int]
     functions: dict[str, Body]
     generators: dict[float | None, Generator] = dataclasses.field(default_factory=dict)
+
+    def restarted(self, graph: Body) -> Library:
+        """A copy whose generators start from fixed seeds, and belong to the current trace."""
+        nodes = [node for body in (graph, *self.functions.values()) for node in body.walk()]
+        seeds = {node.attributes.get("seed") for node in nodes}
+        generators = {x: default_rng(_as_seed(x or 0)) for x in seeds if type(x) is not Reference}
+        return Library(self.opsets, self.functions, generators)
 
 
 @dataclasses.dataclass(slots=True)
@@ -72,7 +77,7 @@ class Frame:
             results = result if type(result) is tuple else (result,)
         else:
             body = body or standard_body(node, inputs, attributes, self.library.opsets)
-            results = self._call_function(body, inputs, attributes)
+            results = self._call_function(body, inputs, attributes, node.outputs)
         if any(node.outputs[len(results) :]):
             raise ModelError(f"it has {len(results)} outputs here, not {len(node.outputs)}")
         return [settled(item) for item in results[: len(node.outputs)]]
@@ -86,16 +91,18 @@ class Frame:
         }
 
     def _call_function(
-        self, body: Body, inputs: list[Item], attributes: Mapping[str, Any]
+        self, body: Body, inputs: list[Item], attributes: Mapping[str, Any], used: Sequence[str]
     ) -> tuple[Item, ...]:
         if self.depth >= _CALL_DEPTH:
             raise ModelError("its function calls itself")
-        if body.captured:
-            raise ModelError(f"its function reads {body.captured[0]!r}, which nothing computes")
+        outputs = [port.name if name else "" for port, name in zip(body.outputs, used)]
+        unused = {port.name for port in body.outputs} - set(outputs)
+        if missing := [name for name in body.captured if name not in unused]:
+            raise ModelError(f"its function reads {missing[0]!r}, which nothing computes")
         items: dict[str, Item] = dict.fromkeys(port.name for port in body.inputs)
         items.update(zip([port.name for port in body.inputs], inputs))
         frame = Frame(self.library, items, {**body.defaults, **attributes}, self.depth + 1)
-        return tuple(frame.run(body.nodes, [port.name for port in body.outputs]))
+        return tuple(frame.run(body.nodes, outputs))
 
 
 @dataclasses.dataclass(slots=True)
@@ -126,13 +133,15 @@ class Call:
 
     def generator(self, seed: float | None) -> Generator:
         """The model's source of random numbers for a seed. It advances from call to call."""
-        from fusile.random import default_rng
-
         generators = self.frame.library.generators
         if seed not in generators:
             with entering(None):
-                generators[seed] = default_rng(None if seed is None else hash(seed) % 2**32)
+                generators[seed] = default_rng(None if seed is None else _as_seed(seed))
         return generators[seed]
+
+
+def _as_seed(number: float) -> int:
+    return hash(number) % 2**32
 
 
 def _blame(error: Exception, label: str) -> None:

@@ -24,10 +24,10 @@ from fusile.onnx.inputs import check_inputs, expectation, unify_sizes, unknown_n
 from fusile.onnx.interpreter import Frame, Library
 from fusile.onnx.structure import Body, Node, Parser, Port, qualified, read_opsets
 from fusile.onnx.support import find_unsupported
-from fusile.onnx.tensors import TensorReader
 from fusile.onnx.weights import Weights
 from fusile.runtime.backend import current_backend
 from fusile.runtime.caches import Cache
+from fusile.transforms.capture import capture
 
 
 def load(source: Source, *, strict: bool = True) -> Model:
@@ -42,9 +42,9 @@ def load(source: Source, *, strict: bool = True) -> Model:
         ModelError: The file is damaged or is no ONNX model.
         UnsupportedError: With every operator and dtype of the model that fusile lacks.
     """
-    proto, folder = read_model(source)
+    proto, tensors = read_model(source)
     opsets = read_opsets(proto.opset_import)
-    parser = Parser(opsets, TensorReader(folder))
+    parser = Parser(opsets, tensors)
     graph = parser.graph(proto.graph)
     if graph.captured:
         raise ModelError(f"the model reads the value {graph.captured[0]!r}, which nothing computes")
@@ -151,15 +151,19 @@ class Model:
 
         Axes that the file names or leaves open stay open. ``inputs`` gives a `fusile.Spec` or an
         example array for any input that should have other sizes, or whose rank the file omits.
+        A graph keeps no state, so it draws the same random numbers on every call.
         """
-        from fusile.transforms.capture import capture
-
         specs = dict(inputs or {})
         for name in specs.keys() - self._ports.keys():
             raise InputError(unknown_name("input", name, self._ports))
         declared = _declared_specs([x for name, x in self.inputs.items() if name not in specs])
         specs = {name: (specs | declared)[name] for name in self._ports if name in specs | declared}
-        return capture(lambda **arrays: self(arrays), **specs)
+
+        def stateless(arrays: dict[str, Any]) -> dict[str, Any]:
+            library = self._library.restarted(self._graph)
+            return Model(self._graph, library, self.metadata, self._strict)(arrays)
+
+        return capture(stateless, specs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `to_graph` to a file for `fusile.load_graph`."""
@@ -210,6 +214,7 @@ class Model:
         constants = self._graph.constants
         nodes = rewrites.needed(self._graph.nodes, outputs)
         nodes = rewrites.fold_batch_norms(nodes, outputs, constants.keys() - given.keys())
+        nodes = rewrites.join_log_sum_exp(nodes, outputs)
         ports = {name: self._ports.get(name) or Port(name) for name in given}
         frame = Frame(self._library, constants | unify_sizes(given, ports, self._strict))
         # Fresh handles, so that a write to a result reaches no input and no other result.

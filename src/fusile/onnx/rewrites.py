@@ -44,6 +44,26 @@ def fold_batch_norms(
     return needed(result, outputs)
 
 
+def join_log_sum_exp(nodes: list[Node], outputs: Sequence[str]) -> list[Node]:
+    """Make one operator of ``log(sum(exp(x)))``, whose steps overflow and drop small terms."""
+    if not any(node.op == "Log" for node in nodes):
+        return nodes
+    makers = {name: node for node in nodes for name in node.outputs}
+
+    def source(node: Node | None, op: str) -> Node | None:
+        maker = makers.get(node.inputs[0]) if node and node.inputs else None
+        return maker if maker and maker.op == op else None
+
+    result = []
+    for node in nodes:
+        total = source(node, "ReduceSum") if node.op == "Log" else None
+        if total and (power := source(total, "Exp")):
+            inputs = (*power.inputs, *total.inputs[1:])
+            node = Node("ReduceLogSumExp", node.name, inputs, node.outputs, total.attributes, 1)
+        result.append(node)
+    return needed(result, outputs)
+
+
 def _is_plain_batch_norm(node: Node) -> bool:
     return (
         node.op == "BatchNormalization"

@@ -107,7 +107,9 @@ class Parser:
 
     def graph(self, graph: onnx.GraphProto) -> Body:
         """A graph, with its initializers."""
-        constants = {x.name: Literal(self.tensors.read(x)) for x in graph.initializer}
+        contents, self.tensors.contents = self.tensors.contents, {}
+        read = self.tensors.read
+        constants = {x.name: Literal(read(x, contents.get(x.name))) for x in graph.initializer}
         for sparse in graph.sparse_initializer:
             constants[sparse.values.name] = Literal(self.tensors.read_sparse(sparse))
         inputs, outputs = list(map(_port, graph.input)), list(map(_port, graph.output))

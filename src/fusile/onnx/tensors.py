@@ -7,6 +7,7 @@ import math
 import mmap
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -55,15 +56,21 @@ def code_for(dtype: DType) -> int:
 class TensorReader:
     """Turns the tensors of one model into read-only arrays. External data is mapped, not read."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(
+        self, folder: Path | None = None, contents: dict[str, np.ndarray] | None = None
+    ) -> None:
         self._folder = folder
+        # The bytes that were left out of the main graph's initializers.
+        self.contents = contents or {}
         self._maps: dict[str, mmap.mmap | bytes] = {}
 
-    def read(self, tensor: TensorProto) -> np.ndarray:
-        """The contents of a dense tensor."""
+    def read(self, tensor: TensorProto, data: Any = None) -> np.ndarray:
+        """The contents of a dense tensor. ``data`` holds its bytes if it does not."""
         dtype, shape = stored_dtype(tensor.data_type), tuple(tensor.dims)
         is_external = tensor.data_location == TensorProto.EXTERNAL
-        data = self._external(tensor) if is_external else tensor.raw_data
+        is_apart = is_external or data is not None
+        if data is None:
+            data = self._external(tensor) if is_external else tensor.raw_data
         try:
             if min(shape, default=0) < 0:
                 raise ValueError(f"its shape is {shape}")
@@ -71,11 +78,11 @@ class TensorReader:
                 count = math.prod(shape) if is_external else -1
                 array = np.frombuffer(data, dtype, count).reshape(shape)
             else:
-                if is_external:
-                    tensor = TensorProto(data_type=tensor.data_type, dims=shape)
+                if is_apart:
+                    tensor = TensorProto(name=tensor.name, data_type=tensor.data_type, dims=shape)
                     tensor.raw_data = bytes(data)
                 array = numpy_helper.to_array(tensor).astype(dtype, copy=False)
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, OverflowError) as error:
             raise ModelError(f"the tensor {tensor.name!r} is damaged: {error}") from None
         if not array.flags.aligned:
             array = array.copy()

@@ -11,6 +11,7 @@ from fusile import ops as xp
 from fusile.lazy.array import Array
 from fusile.onnx.interpreter import Call
 from fusile.onnx.ops.common import axis_of, choose, positions, widened
+from fusile.onnx.ops.reductions import log_sum_exp_parts
 from fusile.onnx.table import lowers
 from fusile.ops.operands import cast
 
@@ -138,7 +139,11 @@ def softmax(x: Array, *, axis: int | None = None, call: Call) -> Array:
 
 @lowers("LogSoftmax")
 def log_softmax(x: Array, *, axis: int | None = None, call: Call) -> Array:
-    return _over_rows(xp.log_softmax, x, axis, call)
+    def normalize(rows: Array, axis: int) -> Array:
+        peak, excess = log_sum_exp_parts(rows, (axis,))
+        return rows - peak - excess
+
+    return cast(_over_rows(normalize, widened(x), axis, call), x.dtype)
 
 
 @lowers("Hardmax")

@@ -78,6 +78,13 @@ def narrow(x: Any, axis: int, start: Size, size: Size, step: int = 1) -> Any:
     return bind(primitives.slice_, x, starts=tuple(starts), sizes=tuple(sizes), steps=tuple(steps))
 
 
+def repeated(x: Array, axis: int, times: int, size: Size) -> Array:
+    """Each element of an axis several times over, cut off at ``size``."""
+    before, count, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    copies = xp.broadcast_to(xp.expand_dims(x, axis=axis + 1), (*before, count, times, *after))
+    return narrow(xp.reshape(copies, (*before, count * times, *after)), axis, 0, size)
+
+
 def surround(x: Array, widths: Mapping[int, tuple[Size, Size]], value: Any = 0) -> Array:
     """Put copies of a value before and after some axes."""
     pairs = [widths.get(axis, widths.get(axis - x.ndim, (0, 0))) for axis in range(x.ndim)]

@@ -11,12 +11,21 @@ from fusile.lazy.array import Array
 from fusile.onnx import values
 from fusile.onnx.errors import UnsupportedError
 from fusile.onnx.ops.arithmetic import converted
-from fusile.onnx.ops.common import along, axis_of, narrow, positions, scalar, take, widened
+from fusile.onnx.ops.common import (
+    along,
+    axis_of,
+    narrow,
+    positions,
+    repeated,
+    scalar,
+    take,
+    widened,
+)
 from fusile.onnx.ops.convolution import Ints, conv_integer
 from fusile.onnx.ops.indexing import gather_
 from fusile.onnx.table import lowers
 from fusile.onnx.tensors import dtype_for
-from fusile.onnx.values import Item, Size
+from fusile.onnx.values import Item
 from fusile.ops.operands import cast
 
 
@@ -26,13 +35,7 @@ def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
         return scalar(parameter)
     if not block_size:
         return along(parameter, axis, x.ndim)
-    return _repeated(parameter, axis_of(axis, x.ndim), block_size, x.shape[axis])
-
-
-def _repeated(x: Array, axis: int, times: int, size: Size) -> Array:
-    before, count, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    copies = xp.broadcast_to(xp.expand_dims(x, axis=axis + 1), (*before, count, times, *after))
-    return narrow(xp.reshape(copies, (*before, count * times, *after)), axis, 0, size)
+    return repeated(parameter, axis_of(axis, x.ndim), block_size, x.shape[axis])
 
 
 def _rounded(x: Array, zero: Array | int, dtype: DType) -> Array:
@@ -212,7 +215,7 @@ def matmul_n_bits(
 
     def for_each_code(parameter: Array) -> Array:
         if groups is None:
-            return _repeated(parameter, 1, block_size, K)
+            return repeated(parameter, 1, block_size, K)
         return take(parameter, narrow(groups, 0, 0, K), 1)
 
     codes = cast(narrow(_unpacked(xp.reshape(packed, (N, -1)), bits), 1, 0, K), dtypes.float32)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from fusile import ops as xp
-from fusile.ir import DType, dtypes
-from fusile.lazy.array import Array
+from fusile.ir import DType, dtypes, primitives
+from fusile.lazy.array import Array, bind
 from fusile.onnx import values
 from fusile.onnx.ops.common import axis_of, equal_sizes, narrow, surround, widened
 from fusile.onnx.table import lowers
-from fusile.onnx.values import Foldable, Integers, Item
+from fusile.onnx.values import Integers, Item
 from fusile.ops.operands import cast
 
 
@@ -40,11 +40,19 @@ def _mean(x: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
     return xp.trunc_divide(xp.sum(x, axis=axis, keepdims=keepdims), count)
 
 
-def _log_sum_exp(x: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
-    peak = _extreme("max")(x, axis, True)
+def log_sum_exp_parts(x: Array, axis: tuple[int, ...]) -> tuple[Array, Array]:
+    """The largest element, and how far ``log(sum(exp(x)))`` lies above it. The axes stay."""
+    peak = bind(primitives.stop_gradient, _extreme("max")(x, axis, True))
     peak = xp.where(xp.isfinite(peak), peak, 0)
-    result = xp.log(xp.sum(xp.exp(x - peak), axis=axis, keepdims=True)) + peak
-    return result if keepdims else xp.squeeze(result, axis=axis)
+    # The peak's own term of one is kept out of the sum, where it would swallow tiny terms.
+    ones = cast(x == peak, x.dtype)
+    others = xp.sum(xp.exp(x - peak) - ones, axis=axis, keepdims=True)
+    return peak, xp.log1p(others + (xp.sum(ones, axis=axis, keepdims=True) - 1))
+
+
+def _log_sum_exp(x: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
+    peak, excess = log_sum_exp_parts(x if x.dtype.kind == "f" else cast(x, dtypes.float64), axis)
+    return peak + excess if keepdims else xp.squeeze(peak + excess, axis=axis)
 
 
 def _reduction(function: Callable[..., Array], on_sizes: Any = None) -> Callable[..., Item]:
@@ -90,7 +98,7 @@ lowers("ArgMin")(_position(xp.argmin))
 
 
 def _running(accumulate: Callable[..., Array], identity: int) -> Callable[..., Array]:
-    def lowering(x: Array, axes: Integers, *, exclusive: int = 0, reverse: int = 0) -> Foldable:
+    def lowering(x: Array, axes: Integers, *, exclusive: int = 0, reverse: int = 0) -> Array:
         [axis] = (axis_of(axis, x.ndim) for axis in axes)
         x = xp.flip(x, axis=axis) if reverse else x
         if exclusive:

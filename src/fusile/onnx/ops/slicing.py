@@ -116,20 +116,27 @@ def pad(
     axes = list(range(x.ndim)) if axes is None else [axis_of(axis, x.ndim) for axis in axes]
     if len(pads) != 2 * len(axes):
         raise ValueError(f"it needs {2 * len(axes)} pads, not {len(pads)}")
-    widths = {}
-    for axis, before, after in zip(axes, pads, pads[len(axes) :]):
+    margins = dict(zip(axes, zip(pads, pads[len(axes) :])))
+    widths = {axis: (larger(a, 0), larger(b, 0)) for axis, (a, b) in margins.items()}
+    if source is None:
+        if type(value) is Array:
+            value = scalar(value) if as_size(value.size) != 0 else None
+        blank = "" if x.dtype.kind == "T" else 0
+        return _cropped(surround(x, widths, blank if value is None else value), margins)
+    x = _cropped(x, margins)
+    for axis, (before, after) in widths.items():
+        if as_size(before + after) != 0:
+            size = x.shape[axis]
+            x = take(x, source(positions(before + size + after) - before, size), axis)
+    return x
+
+
+def _cropped(x: Array, margins: dict[int, tuple[Size, Size]]) -> Array:
+    """An array without what negative margins take away."""
+    for axis, (before, after) in margins.items():
         start, cut = larger(-before, 0), larger(-after, 0)
         if as_size(start + cut) != 0:
             x = narrow(x, axis, start, x.shape[axis] - start - cut)
-        if as_size(larger(before, 0) + larger(after, 0)) != 0:
-            widths[axis] = (larger(before, 0), larger(after, 0))
-    if source is None:
-        if type(value) is Array:
-            return surround(x, widths, scalar(value) if as_size(value.size) != 0 else 0)
-        return surround(x, widths, value or ("" if x.dtype.kind == "T" else 0))
-    for axis, (before, after) in widths.items():
-        size = x.shape[axis]
-        x = take(x, source(positions(before + size + after) - before, size), axis)
     return x
 
 
