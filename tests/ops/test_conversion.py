@@ -159,6 +159,7 @@ def test_strings(backend):
             [[False, True], [False, False]],
             [1.5, -20.5],
         ]
+    assert (fx.sum(words).item(), fx.max(words).item()) == ("abccé", "é")
     assert repr(fx.asarray(["a"])) == "Array(['a'], dtype=string)"
     for call in (lambda x: x + 1, fx.exp, fx.mean, lambda x: fx.concat([x, fx.ones(1)])):
         with pytest.raises(TypeError, match="string"):

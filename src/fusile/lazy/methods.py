@@ -209,6 +209,10 @@ class ArrayMethods(ArrayProtocols):
         """The elements in row-major order, to iterate over, index and assign to."""
         return IMPLEMENTATIONS["flat"](self)
 
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        self.flat[:] = values
+
     def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
         """This array, since there is one device."""
         return IMPLEMENTATIONS["to_device"](self, device, stream)
@@ -378,19 +382,6 @@ class ArrayMethods(ArrayProtocols):
     def compress(self, condition: Any, axis: int | None = None) -> Array:
         """The slices along an axis for which a condition holds."""
         return np.compress(condition, self, axis)  # type: ignore[return-value]
-
-    def partition(self, kth: Any, axis: int = -1, kind: Any = None) -> None:
-        """Rearrange in place so that no larger element comes before position ``kth``."""
-        self[...] = np.partition(self, kth, axis)  # type: ignore[call-overload]
-
-    @property
-    def flat(self) -> Any:
-        """The elements in row-major order, to iterate over, index and assign to."""
-        return IMPLEMENTATIONS["flat"](self)
-
-    @flat.setter
-    def flat(self, values: Any) -> None:
-        self.flat[:] = values
 
     argpartition = _as_in_numpy("argpartition")
     choose = _as_in_numpy("choose")

@@ -250,7 +250,6 @@ IMPLEMENTATIONS.update(
     real=elementwise.real,
     imag=elementwise.imag,
     set_imag=_set_imag,
-    flat=indexing.Flat,
     conj=elementwise.conj,
     astype=_astype,
     view=_view,

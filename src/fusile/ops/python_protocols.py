@@ -12,7 +12,7 @@ import numpy as np
 from fusile.dims import TraceError
 from fusile.ir import dtypes
 from fusile.lazy.array import Array, from_numpy, root_of
-from fusile.lazy.concrete import to_numpy
+from fusile.lazy.concrete import stored_data, to_numpy
 from fusile.lazy.values import context
 from fusile.ops.data_types import copy_of
 from fusile.ops.inspection import API_VERSIONS
@@ -101,7 +101,7 @@ def to_repr(x: Array) -> str:
     if data is None:
         return f"Array({x._spec})"
     text = "Array" + np.array_repr(data).removeprefix("array")
-    if x.dtype.kind in "OT":
+    if x.dtype.kind in "OTV":
         text = text.rpartition("dtype=")[0] + f"dtype={dtypes.name(x.dtype)})"
     return text
 
@@ -130,8 +130,12 @@ def to_array(x: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarra
 def to_dlpack(x: Array, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
     """``x.__dlpack__()``."""
     data = to_numpy(x, drops_gradient=True)
-    if (max_version is None or max_version[0] < 1) and copy is None:
-        copy = True  # Before version 1, DLPack cannot mark memory as read-only.
+    if max_version is None or max_version[0] < 1:
+        # These versions cannot mark memory as read-only, so it is only shared on request.
+        if copy is False:
+            data = stored_data(x) if context.trace is None else data
+        else:
+            copy = True
     if copy:
         data = data.copy()
     return data.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)

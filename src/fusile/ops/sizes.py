@@ -35,7 +35,7 @@ def slice_region(
 ) -> tuple[Size, Size, int]:
     """The first position, the length and the step of a Python slice of an axis."""
     if Dim not in (type(start), type(stop), type(size)):
-        positions = range(size)[start:stop:step]  # type: ignore[index]
+        positions = range(size)[start:stop:step]  # type: ignore[arg-type, index]
         count = len(positions)
         return (positions.start if count else 0), count, (step if count > 1 else 1)
     low, high = (0, size) if step > 0 else (-1, size - 1)

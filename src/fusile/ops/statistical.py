@@ -43,7 +43,10 @@ def fold(name: str, operator: str, x: Array, axis: Any, keepdims: bool) -> Array
     axes = reduced_axes(name, x, axis)
     if x.dtype.kind == "T" and operator == "multiply":
         raise undefined(name, x)
-    result = bind(primitives.reduce, x, axes=axes, operator=operator) if axes else copy_of(x)
+    result, rest = x, axes
+    while x.dtype.kind == "T" and len(rest) > 1:  # NumPy folds strings along one axis only.
+        result, rest = bind(primitives.reduce, result, axes=rest[-1:], operator=operator), rest[:-1]
+    result = bind(primitives.reduce, result, axes=rest, operator=operator) if axes else copy_of(x)
     return with_kept_axes(result, x, axes, keepdims)
 
 
@@ -75,7 +78,7 @@ def min(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
 
 
 def max_abs(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
-    """The largest magnitude along axes, by default all."""
+    """The largest magnitude along axes, by default all: ``max(abs(x))``."""
     return fold("max_abs", "maximum", elementwise.abs(x), axis, keepdims)
 
 

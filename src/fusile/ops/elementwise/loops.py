@@ -102,6 +102,6 @@ def binary(primitive: Primitive, ufunc: np.ufunc, x: Any, y: Any) -> Array:
             other = y._spec
             if other.shape == shape and other.dtype is dtype is loop_dtype(ufunc, dtype, dtype):
                 return bind(primitive, x, y)
-        elif type(y) in (float, int) and loop_dtype(ufunc, dtype, type(y)) is dtype:
+        elif type(y) in (float, int) and loop_dtype(ufunc, dtype, WEAK[type(y)]) is dtype:
             return bind(primitive, x, scalar_array(y, dtype, shape))
     return finished(bind(primitive, *aligned(ufunc, x, y, primitive.name)))
