@@ -204,7 +204,9 @@ def _below_peak(name: str, x: Array, axis: Any) -> Array:
     wide = widened(x)
     if _is_empty(name, x, axis):
         return wide
-    return elementwise.subtract(wide, fold(name, "maximum", wide, axis, True))
+    # The shift cancels out, so derivatives need not follow it.
+    peak = bind(primitives.stop_gradient, fold(name, "maximum", wide, axis, True))
+    return elementwise.subtract(wide, peak)
 
 
 def _is_empty(name: str, x: Array, axis: Any) -> bool:
