@@ -158,12 +158,11 @@ class Model:
             raise InputError(unknown_name("input", name, self._ports))
         declared = _declared_specs([x for name, x in self.inputs.items() if name not in specs])
         specs = {name: (specs | declared)[name] for name in self._ports if name in specs | declared}
+        return capture(lambda arrays: self._restarted()(arrays), specs)
 
-        def stateless(arrays: dict[str, Any]) -> dict[str, Any]:
-            library = self._library.restarted(self._graph)
-            return Model(self._graph, library, self.metadata, self._strict)(arrays)
-
-        return capture(stateless, specs)
+    def _restarted(self) -> Model:
+        """A twin with the same weights, whose random numbers start from fixed seeds."""
+        return Model(self._graph, self._library.restarted(self._graph), self.metadata, self._strict)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `to_graph` to a file for `fusile.load_graph`."""
