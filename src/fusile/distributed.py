@@ -1,7 +1,7 @@
 """Data-parallel training on MPI. Start the script with ``mpiexec -n 2 python train.py``.
 
-The first call joins the job. From then on an uncaught error on one rank ends all ranks, and a rank
-that exits early, or makes another call than the rest, is an error on the others instead of a hang.
+Importing this module joins the job. From then on an uncaught error on one rank ends all ranks, and
+a rank that exits early, or makes another call than the rest, is an error instead of a hang.
 """
 
 from __future__ import annotations
@@ -85,6 +85,10 @@ class _Job:
 
 
 _job = functools.cache(_Job)
+# The others would wait for ever on a rank that fails before it joins, so under a launcher that
+# cannot be left to the first call.
+if "PMI_RANK" in os.environ or "PMIX_RANK" in os.environ:
+    _job()
 
 
 def rank() -> int:
