@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from fusile.dims import Dim, TraceError, symbolic
-from fusile.ir import DType, Literal, Params, Primitive, Spec, primitives
+from fusile.ir import (
+    DType,
+    Literal,
+    Params,
+    Primitive,
+    Spec,
+    primitives,
+    symbols_in,
+    topological_order,
+)
 from fusile.lazy import views
 from fusile.lazy.evaluation import evaluate, flush_if_due
 from fusile.lazy.methods import ArrayMethods
@@ -92,7 +101,8 @@ def read(array: Array) -> Value:
     root = array if array._base is None else array._base
     value = root._value
     if value.trace is not context.trace:
-        value = _capture(root).current
+        _free_if_constant(root)
+        value = root._value if root._value.trace is context.trace else _capture(root).current
     for primitive, params in array._steps:
         value = record(primitive, (value,), params)
     return value
@@ -101,6 +111,8 @@ def read(array: Array) -> Value:
 def write(array: Array, value: Value) -> None:
     """Give an array a new value of the same type. Every view of the same base sees it."""
     root = root_of(array)
+    if root._value.trace is not context.trace:
+        _free_if_constant(root)
     if array._steps:
         value = views.write_back(read(root), array._steps, value)
     if root._value.trace is not context.trace:
@@ -120,6 +132,24 @@ def _write_shared(root: Array, memory: np.ndarray, value: Value) -> None:
         root._value.data = buffers.copy_of(memory)  # Pending readers must see the old contents.
     np.copyto(memory, value.data)
     root._value = leaf(memory)
+
+
+def _free_if_constant(root: Array) -> None:
+    """Let a constant outlive its trace, as a table that NumPy code caches on first use must."""
+    owner, current = root._value.trace, context.trace
+    if owner is None or not owner.is_over():
+        return
+    sources = topological_order([root._value], lambda x: x.inputs)
+    if any(x.primitive is primitives.input_ or symbols_in((*x.params.values(),)) for x in sources):
+        return
+    copies: dict[Value, Value] = {}
+    context.trace = None
+    try:
+        for x in sources:
+            copies[x] = record(x.primitive, tuple(copies[y] for y in x.inputs), x.params)
+    finally:
+        context.trace = current
+    root._value = copies[root._value]
 
 
 def _capture(root: Array) -> Any:

@@ -48,6 +48,11 @@ class Trace:
         self.on_example: Callable[[Value], None] = lambda placeholder: None
         self.differentiated: set[Value] = set()
         self.sizes: list[tuple[Symbol, Value]] = []
+        self.has_returned = False
+
+    def is_over(self) -> bool:
+        """Whether the traced call and all that enclose it have ended."""
+        return self.has_returned and (self.parent is None or self.parent.is_over())
 
     def is_inside(self, other: Trace) -> bool:
         """Whether ``other`` is this trace or encloses it."""
@@ -156,8 +161,11 @@ def trace_function(
     )
     trace.differentiated = set(inputs) if differentiated else set()
     arguments = [wrap(x) for x in inputs]
-    with entering(trace):
-        outputs = [read(array) for array in function(list(arguments))]
+    try:
+        with entering(trace):
+            outputs = [read(array) for array in function(list(arguments))]
+    finally:
+        trace.has_returned = True
     captures = list(trace.captures.values())
     finals = [array._value for array in arguments] + [capture.current for capture in captures]
     inputs += [capture.placeholder for capture in captures]

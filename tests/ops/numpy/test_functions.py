@@ -8,7 +8,7 @@ import pytest
 import scipy.special
 
 import fusile as fx
-from fusile.ops.numpy import loaded
+from fusile.ops.numpy import loaded, registry
 
 
 def operands(n):
@@ -295,4 +295,6 @@ def test_compiled(expression):
 def test_every_covered_function_has_a_case():
     called = set(re.findall(r"np\.([\w.]+)\(", " ".join(_ALL + FIXED_SIZE)))
     tested = {eval(f"np.{name}") for name in called}
-    assert [f.__name__ for f in loaded("registry").FUNCTIONS if f not in tested] == []
+    for topic in registry.TOPICS:
+        loaded(topic)
+    assert [f.__name__ for f in registry.FUNCTIONS if f not in tested] == []

@@ -8,7 +8,10 @@ from fusile.ir.dtypes import DType
 from fusile.ir.primitive import ill_typed, is_size, primitive
 from fusile.ir.spec import Spec, make_spec
 
-COMPLEX_OF = {dtypes.float32: dtypes.complex64, dtypes.float64: dtypes.complex128}
+COMPLEX_OF: dict[DType, DType] = {
+    dtypes.float32: dtypes.complex64,
+    dtypes.float64: dtypes.complex128,
+}
 
 
 def _length(name: str, x: Spec, allowed: list[DType]) -> Size:

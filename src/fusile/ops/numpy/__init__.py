@@ -12,17 +12,10 @@ from typing import Any
 from fusile.dims import SymbolicNumber
 from fusile.lazy.methods import IMPLEMENTATIONS
 
-_TOPICS = (
-    *("creation", "joining", "linalg", "numerics"),
-    *("ordering", "reductions", "selection", "shapes", "statistics"),
-)
-
 
 @functools.cache
 def loaded(module: str) -> Any:
-    """A module of this package, once every topic has registered its functions."""
-    for topic in _TOPICS:
-        importlib.import_module(f"{__name__}.{topic}")
+    """A module of this package, imported when it is first needed."""
     return importlib.import_module(f"{__name__}.{module}")
 
 

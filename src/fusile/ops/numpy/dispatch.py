@@ -16,7 +16,8 @@ from fusile.lazy.array import Array, spec_of
 from fusile.lazy.concrete import to_numpy
 from fusile.lazy.tracing import is_tracing
 from fusile.lazy.values import user_line
-from fusile.ops.numpy.registry import FUNCTIONS, NotCoveredError
+from fusile.ops.arguments import finished
+from fusile.ops.numpy.registry import NotCoveredError, implementation_of
 from fusile.ops.operands import as_array, cast
 from fusile.runtime.counters import count_fallback
 
@@ -85,9 +86,7 @@ def _normalised(
 
 
 def _covered(function: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
-    if function not in FUNCTIONS:
-        raise NotCoveredError
-    ours, count = FUNCTIONS[function]
+    ours, count = implementation_of(function)
     arguments = [*map(as_array, arguments[:count]), *arguments[count:]]
     try:
         return ours(*arguments, **options)
@@ -143,9 +142,9 @@ def _adopted(result: Any) -> Any:
     """A result with our arrays in place of NumPy's, where we have the dtype."""
     if isinstance(result, list | tuple):
         return _rebuilt(result, _adopted)
-    if type(result) is np.ndarray and dtypes.kind(result.dtype) in "biufc":
-        return as_array(result) if is_supported(result.dtype) else result
-    return result
+    if isinstance(result, np.generic) and is_supported(result.dtype):
+        return finished(as_array(result))
+    return as_array(result) if type(result) is np.ndarray and is_supported(result.dtype) else result
 
 
 def _rebuilt(items: Any, convert: Callable[[Any], Any]) -> Any:

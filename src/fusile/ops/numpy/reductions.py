@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -241,7 +242,7 @@ def _spread(
 
 
 def _register_spread(original: Any, **fixed: bool) -> None:
-    implements(original)(lambda a, *others, **options: _spread(a, *others, **fixed, **options))
+    implements(original)(functools.partial(_spread, **fixed))
 
 
 _register_spread(np.var, root=False, skips_nan=False)

@@ -13,6 +13,7 @@ from fusile.ir import dtypes
 from fusile.lazy.array import Array
 from fusile.lazy.concrete import known_value
 from fusile.ops.manipulation import flattened
+from fusile.ops.numpy import loaded
 from fusile.ops.operands import cast
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,6 +31,22 @@ class Implementation(NamedTuple):
 
 
 FUNCTIONS: dict[Callable[..., Any], Implementation] = {}
+# The modules that fill the table, the most used first.
+TOPICS = (
+    *("reductions", "shapes", "creation", "selection", "joining"),
+    *("numerics", "linalg", "ordering", "statistics"),
+)
+
+
+def implementation_of(original: Callable[..., Any]) -> Implementation:
+    """Our version of a function. Topics are imported only until it is found, for a quick start."""
+    for topic in TOPICS:
+        if original in FUNCTIONS:
+            break
+        loaded(topic)
+    if original not in FUNCTIONS:
+        raise NotCoveredError
+    return FUNCTIONS[original]
 
 
 def implements(*originals: Callable[..., Any], arrays: int = 1) -> Callable[[F], F]:

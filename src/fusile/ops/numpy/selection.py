@@ -223,7 +223,7 @@ def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
         _put(a, xp.arange(0, x.size, x.shape[1] + 1), values)
     else:
         by_column = _cycled(values, x.shape[1], x.dtype) if values.ndim else values
-        store(a, xp.where(xp.eye(*x.shape, dtype=bool), by_column, x))
+        store(a, xp.where(xp.eye(x.shape[0], x.shape[1], dtype=bool), by_column, x))
 
 
 class Flat:

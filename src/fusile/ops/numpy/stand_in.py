@@ -86,9 +86,9 @@ class _Class(type):
 
     def __call__(cls, /, *arguments: Any, **options: Any) -> Any:
         original = cls.__bases__[0]
-        if original is np.ndarray or not holds_ours(arguments):
+        if original is np.ndarray or len(arguments) != 1 or not holds_ours(arguments):
             return original(*arguments, **options)
-        return finished(copy_of(xp.asarray(*arguments, dtype=np.dtype(original))))
+        return finished(copy_of(xp.asarray(arguments[0], np.dtype(original))))
 
     def __instancecheck__(cls, x: Any) -> bool:
         original = cls.__bases__[0]
