@@ -1,12 +1,13 @@
 """Fit the polynomials and tables of the vector math functions, and write ``coefficients.py``.
 
-Run ``python tools/fit_polynomials.py``, then ``python tools/accuracy.py`` to see what came of it.
+Run ``python tools/fit_polynomials.py``, then ``python -m tools.accuracy`` to see the effect.
 Each polynomial gets the fewest terms that meet its tolerance. Errors are in units of the dtype's
 rounding error, 2**-24 or 2**-53, after a weight that turns them into errors of the final result.
 """
 
 from __future__ import annotations
 
+import itertools
 import textwrap
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -137,7 +138,8 @@ def erf_tail(end: float, tolerances: dict[int, float]) -> Fit:
     return Fit(
         "erf(1 + x) = 1 - P(x)**4",
         lambda x: mp.erfc(1 + x) ** 0.25,
-        lambda x: 4 * mp.erfc(1 + x) ** 0.75,
+        # The far end counts for more than its due, so that the result there is exactly 1.
+        lambda x: 4 * (mp.erfc(1 + x) + 10 * mp.erfc(end)) ** 0.75,
         0,
         end - 1,
         tolerances,
@@ -214,7 +216,7 @@ FITS: dict[str, list[Fit]] = {
             {8: 1e-4},
         )
     ],
-    "CBRT": [Fit("cbrt(x) = P(x), roughly", mp.cbrt, lambda x: 1, ROOT_HALF, ROOT_TWO, {4: 500, 8: 1e7})],
+    "CBRT": [Fit("cbrt(x) = P(x)", mp.cbrt, lambda x: 1, ROOT_HALF, ROOT_TWO, {4: 500, 8: 1e7})],
     "SIN": [
         odd_tail(mp.sin, mp.pi / 2 + 0.015, {4: 0.2}, "sin"),
         odd_tail(mp.sin, mp.pi / 2 + 0.001, {8: 0.2}, "sin"),
@@ -233,7 +235,7 @@ FITS: dict[str, list[Fit]] = {
         )
     ],
     "ERF_TAIL": [erf_tail(4, {4: 0.3}), erf_tail(6, {8: 0.3})],
-}  # fmt: skip
+}
 
 # float32's power works in float64, so these have its coefficients and float32's tolerances.
 WIDE_FITS = {
@@ -266,19 +268,16 @@ def piecewise(function: Curve, slope: float, end: float) -> list[list[Any]]:
     """
     columns = []
     edges = [(mp.ldexp(8 + k % 8, k // 8 - 2) - 2.125) / slope for k in range(33)]
-    for low, high in zip(edges, edges[1:]):
+    for low, high in itertools.pairwise(edges):
         if low < 0:
             tail, _ = fit(lambda x: function(x) / x, lambda x: 1, 0, high, 4, 24)
             columns.append([0, 0, *tail])
             continue
         # The last piece is centred on the end, where the result must be exactly 1.
-        last, high = high > end, min(high, end)
-        value = 1 if last else rounded(function((low + high) / 2), 24)
-        centre = mp.mpf(end) if last else rounded((low + high) / 2, 24)
-        nearby = [rounded(centre * (1 + mp.ldexp(i, -14)), 24) for i in range(-60, 61)]
-        if not last:
+        centre, high = mp.mpf(end), min(high, end)
+        if high < end:  # Of the points near the middle, one whose value loses least in rounding.
+            nearby = [rounded((low + high) * (0.5 + i / 2**15), 24) for i in range(-60, 61)]
             centre = min(nearby, key=lambda x: abs(function(x) - rounded(function(x), 24)))
-            value = rounded(function(centre), 24)
         tail, _ = fit(
             lambda x, at=centre: (function(at + x) - function(at)) / x,
             lambda x, at=centre: abs(x) / function(at + x),
@@ -287,7 +286,7 @@ def piecewise(function: Curve, slope: float, end: float) -> list[list[Any]]:
             4,
             24,
         )
-        columns.append([centre, value, *tail])
+        columns.append([centre, rounded(function(centre), 24), *tail])
     return [list(row) for row in zip(*columns)]
 
 

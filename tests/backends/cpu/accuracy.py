@@ -75,7 +75,7 @@ def ulp_errors(name, actual, exact, operands):
     size = abs(exact)
     if name == "logaddexp":  # A sum that can cancel, as in NumPy; judge it by its larger term.
         larger = np.maximum(*operands)
-        size = np.fmax(size, np.where(np.isfinite(larger), abs(larger), 0))
+        size = np.fmax(size, np.fmax(abs(larger), exact - larger))
     exponent = np.frexp(np.clip(size, info.tiny, info.max))[1]
     limit = np.ldexp(exact.dtype.type(1), info.maxexp)  # Infinity counts as the next float.
     gap = abs(np.clip(actual.astype(exact.dtype), -limit, limit) - np.clip(exact, -limit, limit))

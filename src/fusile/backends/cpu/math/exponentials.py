@@ -35,7 +35,7 @@ def scale(x: Vector, count: Vector, field: Vector) -> Vector:
     results far below the subnormals become zero without one.
     """
     if avx512.is_available(x):
-        return select(count < -exponent_bias(x) - fraction_bits(x), 0, avx512.scale(x, count))
+        return avx512.scale(x, count, lowest=-exponent_bias(x) - fraction_bits(x))
     # Two factors reach the subnormals and infinity. At the lowest count both are exactly zero.
     half = shift_right(field, 1)
     return x * with_exponent_field(half) * with_exponent_field(field - half)
