@@ -64,6 +64,28 @@ def test_jit_follows_the_mode(backend, passed):
     assert not compiled(*arguments).all()
 
 
+def test_stored_methods_and_rebound_buffers_follow_a_transform():
+    class Indirect(nn.Module):
+        def __init__(self):
+            self.layer = nn.Linear(3, 1)
+            self.routes = [self.project, fx.jit(self.layer)]
+            self.register_buffer("total", fx.zeros(3))
+
+        def project(self, x):
+            return self.layer(x)
+
+        def forward(self, x):
+            self.total = self.total + x
+            return sum(route(x) for route in self.routes).sum()
+
+    model = Indirect()
+    assert fx.grad(lambda model: model(fx.ones(3)))(model).layer.bias == 2
+    assert model.total.tolist() == [1, 1, 1] and "project" in repr(model)
+    assert list(model.state_dict()) == ["layer.weight", "layer.bias", "total"]
+    with pytest.raises(fx.TraceError, match="same shape"):
+        fx.jit(model)(fx.ones((2, 3)))
+
+
 def test_freezing():
     model = nn.Sequential(nn.Linear(2, 3).freeze(), fx.tanh, nn.Linear(3, 1))
     assert [name for name, _ in model.named_parameters()] == ["2.weight", "2.bias"]

@@ -106,6 +106,8 @@ def test_mistakes():
         optim.Adam(model, betas=(0.9, 1.0))
     with pytest.raises(ValueError, match="twice"):
         optim.SGD([model.bias, model.bias])
+    with pytest.raises(ValueError, match="gradients for"):
+        optim.SGD({"a": model.bias}).step({"a": model.bias}, {"b": model.bias})
     with pytest.raises(ValueError, match="1 gradients"):
         optim.SGD(model).step(model, [model.weight])
     with pytest.raises(ValueError, match="'weight' is"):

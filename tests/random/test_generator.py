@@ -100,6 +100,8 @@ def test_a_seed_is_a_run_time_value():
     for seed in range(3):
         np.testing.assert_array_equal(compiled(seed), default_rng(seed).random(3))
     assert fx.stats().traces - before.traces == 1
+    rows = fx.vmap(lambda seed: default_rng(seed).random(3))(fx.arange(2))
+    assert rows.tolist() == [compiled(0).tolist(), compiled(1).tolist()]
     with pytest.raises(fx.TraceError, match="repeat its numbers"):
         fx.jit(lambda: default_rng().random(3))()
 

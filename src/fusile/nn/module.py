@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import reprlib
+import types
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -12,8 +14,9 @@ import numpy as np
 import fusile as fx
 from fusile.ir import dtypes
 from fusile.lazy.array import Array
-from fusile.lazy.tracing import watch
+from fusile.lazy.tracing import is_tracing, watch
 from fusile.nn.state import assign_all
+from fusile.transforms.jit import Jitted
 from fusile.transforms.signature import Static
 
 
@@ -48,7 +51,18 @@ class Module:
         pass
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, fx.asarray(value) if type(value) is np.ndarray else value)
+        value, old = fx.asarray(value) if type(value) is np.ndarray else value, vars(self).get(name)
+        is_state = isinstance(old, Array) and (name in self._buffers or old.dtype.kind in "biu")
+        if is_state and value is not old and is_tracing():
+            # This may be a transform's copy of the module, where a new attribute would be lost.
+            if not isinstance(value, Array) or value.shape != getattr(old, "shape", None):
+                raise fx.TraceError(
+                    f"inside a traced function, {type(self).__name__}.{name} must stay an array of "
+                    "the same shape; make it at its full size beforehand"
+                )
+            vars(self)[name][...] = value
+        else:
+            super().__setattr__(name, value)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self.forward(*arguments, **named)
@@ -58,6 +72,7 @@ class Module:
 
     forward: Callable[..., Any] = _forward_is_missing
 
+    @reprlib.recursive_repr()
     def __repr__(self) -> str:
         fields = [f"{name}={_brief(x)}" for name, x in vars(self).items() if name[0] != "_"]
         if len(list(self.modules())) == 1:
@@ -146,6 +161,11 @@ def _members(item: Any) -> Mapping[Any, Any] | None:
         return dict(enumerate(item))
     if dataclasses.is_dataclass(item) and not isinstance(item, type):
         return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
+    # A copy of a model must call its own layers, or their gradients would be zero.
+    if isinstance(item, types.MethodType) and isinstance(item.__self__, Module):
+        return {"function": item.__func__, "module": item.__self__}
+    if isinstance(item, Jitted) and _members(item._function) is not None:
+        return {"function": item._function, "static_argnames": item._static_names}
     return None
 
 
@@ -231,6 +251,8 @@ def _rebuild(form: Any, parameters: Iterator[Any], seen: list[Any]) -> Any:
     if issubclass(kind, list | tuple):
         make: Any = getattr(kind, "_make", kind)  # A named tuple takes its fields one by one.
         return make(members)
+    if kind in (types.MethodType, Jitted):
+        return kind(*members)
     item = object.__new__(kind)
     if issubclass(kind, Module):
         seen.append(item)

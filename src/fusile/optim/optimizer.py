@@ -61,6 +61,9 @@ class Optimizer:
         """Update the parameters in place. ``gradients`` is a tree like them, as from ``grad``."""
         leaves = _parameters_of(parameters)
         slopes = [as_array(x) for x in trees.flatten(gradients)[0]]
+        is_keyed = isinstance(parameters, dict) and isinstance(gradients, dict)
+        if is_keyed and parameters.keys() != gradients.keys():
+            raise ValueError(f"step got gradients for {list(gradients)}, not {list(parameters)}")
         self._check("parameters", leaves)
         self._check("gradients", slopes)
         watch(self._settings)

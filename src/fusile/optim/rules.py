@@ -29,7 +29,7 @@ class SGD(Optimizer):
     def update(self, parameter: Array, gradient: Array, lr: Array, *slots: Array) -> Array:
         """Step along the gradient, or along the velocity."""
         gradient = _decayed(gradient, parameter, self.weight_decay)
-        if slots:
+        if _has_velocity(self.momentum, slots):
             [velocity] = slots
             velocity[...] = self.momentum * velocity + gradient
             gradient = gradient + self.momentum * velocity if self.nesterov else velocity
@@ -108,9 +108,15 @@ class RMSProp(Optimizer):
         gradient, square = _decayed(gradient, parameter, self.weight_decay), slots[0]
         square[...] = self.alpha * square + (1 - self.alpha) * gradient * gradient
         direction = gradient / (fx.sqrt(square) + self.eps)
-        if len(slots) > 1:
+        if _has_velocity(self.momentum, slots[1:]):
             slots[1][...] = direction = self.momentum * slots[1] + direction
         return parameter - lr * direction
+
+
+def _has_velocity(momentum: float, slots: tuple[Array, ...]) -> bool:
+    if momentum and not slots:
+        raise ValueError("this optimizer was made without momentum; make a new one to turn it on")
+    return bool(slots)
 
 
 def _decayed(gradient: Array, parameter: Array, weight_decay: float) -> Array:
