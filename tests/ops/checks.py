@@ -1,6 +1,7 @@
 """Comparing fusile with NumPy: sample data, and running many cases as one program."""
 
 import warnings
+from collections import Counter
 
 import ml_dtypes
 import numpy as np
@@ -14,6 +15,8 @@ COMPLEX = [np.dtype("complex64"), np.dtype("complex128")]
 BOOL = np.dtype(bool)
 REAL = [*INTEGERS, *FLOATS, BFLOAT16]
 NUMBERS = [BOOL, *REAL, *COMPLEX]
+# The only operations on real numbers that the cpu backend does not compile.
+LEFT_TO_NUMPY = {"sort", "argsort", "searchsorted", "nonzero"}
 # Around one, two and four vectors of every width in use.
 SIZES = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129]
 
@@ -58,16 +61,19 @@ def quietly(function, *arguments):
         return function(*arguments)
 
 
-def check_cases(cases, *operands, ulps=8, lazily=True):
+def check_cases(cases, *operands, ulps=8):
     """Check ``{label: (ours, NumPy's)}`` under one `jit` and lazily; return the jitted function."""
 
     def run_all(*arrays):
         return [ours(*arrays) for ours, _ in cases.values()]
 
-    jitted = fx.jit(run_all)
-    check_results(cases, jitted(*operands), operands, ulps)
-    if lazily:
-        check_results(cases, run_all(*map(fx.asarray, operands)), operands, ulps)
+    jitted, before = fx.jit(run_all), fx.stats()
+    results = jitted(*operands)
+    check_results(cases, results, operands, ulps)
+    if not any(np.iscomplexobj(x) for x in (*operands, *results)):
+        handed = Counter(fx.stats().fallback_operations) - Counter(before.fallback_operations)
+        assert set(handed) <= LEFT_TO_NUMPY
+    check_results(cases, run_all(*map(fx.asarray, operands)), operands, ulps)
     return jitted
 
 
