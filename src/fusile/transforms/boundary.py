@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,8 @@ from fusile.ir import Spec, dtypes
 from fusile.lazy import trees
 from fusile.lazy.array import Array, read, wrap, write
 from fusile.lazy.concrete import eval, to_numpy
-from fusile.lazy.tracing import is_tracing
+from fusile.lazy.tracing import Trace, Traced, is_tracing, trace_function
+from fusile.ops.numpy.swapping import numpy_stand_in
 from fusile.ops.operands import WEAK, as_array, conform, merge_shapes
 
 
@@ -50,6 +52,24 @@ def check_callable(name: str, *functions: Any) -> None:
                 f"{name} takes a function, not {type(function).__name__}; "
                 "pass the function itself, without calling it"
             )
+
+
+def trace_call(
+    function: Callable[[list[Array]], Sequence[Array]],
+    specs: Sequence[Spec],
+    arguments: Sequence[Any] = (),
+    trace: Trace | None = None,
+    **options: Any,
+) -> Traced:
+    """`trace_function` for one that calls the user's code, which may be written for NumPy."""
+    trace = trace or Trace()
+    try:
+        with contextlib.nullcontext() if is_tracing() else numpy_stand_in(function, *arguments):
+            return trace_function(function, specs, trace=trace, **options)
+    finally:
+        # A trace and its values form a cycle, which must not keep the caller's data alive.
+        trace.examples.clear()
+        trace.captures.clear()
 
 
 def numeric_leaves(name: str, what: str, tree: Any) -> tuple[list[Any], Any]:

@@ -13,8 +13,7 @@ from fusile.ir import Graph, Node, Spec, dtypes, input_node, make_spec, symbols_
 from fusile.ir import primitives as p
 from fusile.lazy import trees
 from fusile.lazy.array import Array, bind, spec_of
-from fusile.lazy.tracing import Trace, trace_function
-from fusile.lazy.values import Value
+from fusile.lazy.tracing import Trace
 from fusile.ops.operands import WEAK, as_array, cast, conform, fit, merge_shapes, promote_types
 from fusile.transforms.boundary import (
     check_callable,
@@ -24,6 +23,7 @@ from fusile.transforms.boundary import (
     numeric_leaves,
     outline,
     snapshot,
+    trace_call,
     with_shape,
     write_back,
 )
@@ -53,9 +53,9 @@ class _Body(NamedTuple):
 
 def _trace(name: str, function: Callable[[list[Array]], Any], specs: Sequence[Spec]) -> _Body:
     trace = Trace()
-    consulted: set[Value] = set()
-    trace.on_example = consulted.add
-    graph, captured, written = trace_function(function, specs, trace=trace)
+    consulted: set[int] = set()
+    trace.on_example = lambda placeholder: consulted.add(id(trace.examples[placeholder]))
+    graph, captured, written = trace_call(function, specs, trace=trace)
     count = len(graph.outputs) - len(written)
     results = list(graph.outputs[:count])
     if symbols_in([node.spec for node in results]) & {symbol for symbol, _ in graph.sizes}:
@@ -72,7 +72,7 @@ def _trace(name: str, function: Callable[[list[Array]], Any], specs: Sequence[Sp
         {id(x): x for x in captured},
         {id(x): node for x, node in zip(captured, graph.inputs[len(specs) :])},
         {key: node for key, node in finals if key is not None},
-        {key for key, capture in trace.captures.items() if capture.placeholder in consulted},
+        consulted,
     )
 
 
@@ -211,7 +211,8 @@ class _State:
         if structure != self.structure:
             raise TypeError(
                 f"{self.name}: the body must return a state with the structure that it got, "
-                f"{outline(self.structure, len(self.leaves))}, not {outline(structure, len(leaves))}"
+                f"{outline(self.structure, len(self.leaves))}, "
+                f"not {outline(structure, len(leaves))}"
             )
         arrays = []
         for position, (x, spec) in enumerate(zip(leaves, self.specs)):

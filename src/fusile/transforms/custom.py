@@ -12,7 +12,7 @@ from fusile.ir import Graph, symbols_in
 from fusile.ir import primitives as p
 from fusile.lazy import trees
 from fusile.lazy.array import Array, bind, spec_of
-from fusile.lazy.tracing import is_tracing, trace_function
+from fusile.lazy.tracing import is_tracing
 from fusile.transforms.boundary import (
     Results,
     check_callable,
@@ -20,6 +20,7 @@ from fusile.transforms.boundary import (
     is_float,
     numeric_leaves,
     snapshot,
+    trace_call,
     write_back,
 )
 from fusile.transforms.graphs import more_derivatives, pending_derivatives, replay, split
@@ -61,7 +62,7 @@ def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
             results = Results(fun(*arguments, **named), _is_fusile)
             return results.arrays
 
-        graph, captured, written = trace_function(call, [])
+        graph, captured, written = trace_call(call, [])
         # A size that is found inside a subgraph cannot leave it.
         if not graph.outputs or symbols_in(graph.output_specs) & dict(graph.sizes).keys():
             outputs = replay(graph, [snapshot(x) for x in captured])
@@ -137,7 +138,7 @@ class custom_vjp:
         # others, it may hand values to code that fusile cannot follow.
         with more_derivatives(-1):
             examples = inputs if pending_derivatives() else stop_gradient(inputs)
-            graph, captured, written = trace_function(
+            graph, captured, written = trace_call(
                 forward, [spec_of(x) for x in inputs], examples=examples
             )
         closed_over = [snapshot(x) for x in captured]
@@ -202,7 +203,7 @@ def _trace_backward(
     specs = [spec_of(x) for x in values + residuals]
     with more_derivatives(-1):
         known = residuals if pending_derivatives() else stop_gradient(residuals)
-        graph, captured, written = trace_function(
+        graph, captured, written = trace_call(
             backward, specs, examples=[*[None] * len(values), *known]
         )
     if any(position >= len(specs) for position in written):

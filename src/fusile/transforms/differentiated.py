@@ -9,7 +9,6 @@ from typing import Any
 from fusile.ir import Spec, dtypes
 from fusile.lazy import trees
 from fusile.lazy.array import Array, spec_of
-from fusile.lazy.tracing import trace_function
 from fusile.ops.operands import WEAK, as_array, cast, fit
 from fusile.transforms.boundary import (
     Results,
@@ -21,6 +20,7 @@ from fusile.transforms.boundary import (
     numeric_leaves,
     outline,
     snapshot,
+    trace_call,
     with_shape,
     write_back,
 )
@@ -101,8 +101,8 @@ class Differentiated:
             self.results, self._aux = Results(value), Results(aux, lambda x: type(x) is Array)
             return self.results.arrays + self._aux.arrays
 
-        self.graph, captured, written = trace_function(
-            call, self.specs, examples=primals, differentiated=True
+        self.graph, captured, written = trace_call(
+            call, self.specs, arguments, examples=primals, differentiated=True
         )
         self.inputs = primals + [snapshot(x) for x in captured]
         self._written = [(holders + captured)[position] for position in written]

@@ -36,7 +36,7 @@ def more_derivatives(change: int) -> Iterator[None]:
 
 
 def apply(primitive: Primitive, operands: Sequence[Array], params: Params) -> Any:
-    """Like `bind`, but notes for derivatives are dropped once no derivative is left to read them."""
+    """Like `bind`, but drops a note for derivatives once none is left to read it."""
     if primitive is p.custom_vjp and not _pending.derivatives:
         return tuple(operands[: params["results"]])
     if primitive is p.checkpoint and not _pending.derivatives:

@@ -114,12 +114,14 @@ class Tape:
             values.update(zip(result, value) if type(result) is tuple else [(result, value)])
         return [values.get(x) for x in self._results]
 
-    def backward(self, cotangents: Tangents) -> list[Array | None]:
-        """The inputs' cotangents, from those of the outputs."""
-        parts: dict[_Linear, list[Any]] = {}
+    def backward(self, cotangents: Tangents, onto: Tangents = ()) -> list[Array | None]:
+        """The inputs' cotangents, from those of the outputs. They are added ``onto`` these."""
+        parts: dict[_Linear, list[Any]] = {
+            x: [start] for x, start in zip(self._inputs, onto) if x and start is not None
+        }
 
         def take(x: _Linear | None) -> Array | None:
-            return total(parts.pop(x), x.spec) if x in parts else None  # type: ignore[arg-type, union-attr]
+            return total(parts.pop(x), x.spec) if x in parts else None
 
         for x, cotangent in zip(self._results, cotangents):
             if x is not None and cotangent is not None:
@@ -165,7 +167,13 @@ def _transposed(step: _Step, cotangent: Any) -> Sequence[Any]:
 
 
 def pull_back(
-    graph: Graph, primals: Sequence[Array], varying: Sequence[bool], cotangents: Tangents
+    graph: Graph,
+    primals: Sequence[Array],
+    varying: Sequence[bool],
+    cotangents: Tangents,
+    onto: Tangents = (),
 ) -> list[Array | None]:
     """The cotangents of a graph's ``varying`` inputs, with its forward pass run again."""
-    return Tape(graph, primals, varying, present(cotangents), Mode.REVERSE).backward(cotangents)
+    return Tape(graph, primals, varying, present(cotangents), Mode.REVERSE).backward(
+        cotangents, onto
+    )

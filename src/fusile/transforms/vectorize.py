@@ -7,10 +7,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from fusile.dims import Size, as_size
 from fusile.lazy import trees
 from fusile.lazy.array import Array, spec_of
-from fusile.lazy.tracing import trace_function
 from fusile.ops.operands import as_array, conform, same_size
 from fusile.transforms.batching import row_spec, run_batched
 from fusile.transforms.boundary import (
@@ -19,6 +20,7 @@ from fusile.transforms.boundary import (
     delivery,
     is_array,
     numeric_leaves,
+    trace_call,
     write_back,
 )
 from fusile.transforms.graphs import split
@@ -54,11 +56,17 @@ def vmap(
         batches = [_batch_first(leaves[position], axes[position]) for position in places]
         size = _common_size(batches, axis_size)
         batches = [conform(x, (size, *shape_of(x)[1:])) for x in batches]
+        # NumPy could not index its own arrays with a mapped index.
+        shared = [
+            as_array(x) if axis is None and type(x) is np.ndarray and x.dtype.kind in "biufc" else x
+            for x, axis in zip(leaves, axes)
+        ]
+        originals = {id(array): leaf for array, leaf in zip(shared, leaves)}
         results, targets = Results(None), []
 
         def call(rows: list[Array]) -> list[Array]:
             nonlocal results, targets
-            items = list(leaves)
+            items = list(shared)
             for position, row in zip(places, rows):
                 row._scalar, items[position] = not row.ndim, row
             positional, keywords = trees.unflatten(structure, items)
@@ -67,7 +75,7 @@ def vmap(
             results, targets = Results(returned), _axes_for("out_axes", out_axes, returned)
             return results.arrays
 
-        graph, captured, written = trace_function(call, [row_spec(x) for x in batches])
+        graph, captured, written = trace_call(call, [row_spec(x) for x in batches], arguments)
         flags = [True] * len(batches) + [False] * len(captured)
         outputs = list(zip(*run_batched(graph, batches + captured, flags)))
         values, finals = split(outputs, len(targets))
@@ -83,7 +91,8 @@ def vmap(
                 place = places[position]
                 write_back(leaves[place], _placed(final, has, size, axes[place]))
             else:
-                write_back(captured[position - len(batches)], final)
+                holder = captured[position - len(batches)]
+                write_back(originals.get(id(holder), holder), final)
         return delivery(leaves)(tree)
 
     return mapped

@@ -13,9 +13,16 @@ from fusile.dims import Size
 from fusile.ir import Graph, Primitive, Spec
 from fusile.ir import primitives as p
 from fusile.lazy.array import Array, bind, spec_of
-from fusile.transforms.forward import GRAPH_RULES, Mode, Tangents, push_forward, varying_outputs
+from fusile.transforms.forward import (
+    GRAPH_RULES,
+    Mode,
+    Tangents,
+    can_vary,
+    push_forward,
+    varying_outputs,
+)
 from fusile.transforms.graphs import apply, chosen, present, replay, split, spread, subgraph
-from fusile.transforms.rules.build import or_zeros, plus, zeros
+from fusile.transforms.rules.build import or_zeros, zeros
 from fusile.transforms.tape import known_by_transpose, pull_back
 
 Flags: TypeAlias = Sequence[bool]
@@ -181,12 +188,13 @@ def _scan_backward(
     def step(items: list[Array]) -> list[Array]:
         later, sums, of_outputs, primals = split(items, len(of_states), len(totals), sum(given))
         incoming = spread(later, state_flags) + spread(of_outputs, given)
-        states, rows, constants = split(
-            pull_back(body, primals, inputs, incoming), carried, scanned
-        )
+        # Adding onto the sums lets a step that reads one row of a constant update only that row.
+        onto = [None] * (carried + scanned) + spread(sums, constant_flags)
+        outgoing = pull_back(body, primals, inputs, incoming, onto)
+        states, rows, constants = split(outgoing, carried, scanned)
         return [
             *_filled(states, state_specs, state_flags),
-            *map(plus, sums, chosen(constants, constant_flags)),
+            *chosen(constants, constant_flags),
             *_filled(rows, row_specs, row_flags),
         ]
 
@@ -233,15 +241,15 @@ def _custom_vjp(mode: Mode, primals: list[Array], tangents: Tangents, **params: 
     results, residuals = apply(p.custom_vjp, primals, params), split(primals, *counts)[-1]
     if not any(present(of_arguments)):
         return results, [None] * len(results)
-    floats = [x.dtype.kind in "fcV" for x in results]
+    floats = [can_vary(spec_of(x)) for x in results]
     if mode is Mode.REVERSE:
         options = {"backward": backward}
         changes = known_by_transpose(_custom_backward, of_arguments, residuals, results, options)
         return results, _only(changes, floats)
     # The backward function is linear in its cotangents, and its transpose is the derivative.
     at_zero = [zeros(spec_of(x)) for x in results] + residuals
-    changes = pull_back(backward, at_zero, floats + [False] * len(residuals), of_arguments)
-    return results, changes[: len(results)]
+    transposed = pull_back(backward, at_zero, floats + [False] * len(residuals), of_arguments)
+    return results, transposed[: len(results)]
 
 
 def _custom_backward(

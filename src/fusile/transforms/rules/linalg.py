@@ -75,6 +75,8 @@ def _cholesky_jvp(primals: list[Array], tangents: list[Array], lower: Array) -> 
 @forward_rule(p.det)
 def _det_jvp(primals: list[Array], tangents: list[Array], det: Array) -> Array:
     [x] = primals
+    if x.dtype.kind == "c":
+        return det * sum_over(tangents[0] * swap(bind(p.inv, x)), (-2, -1))
     singular = (det == 0)[..., None, None]
     # A regular matrix with distinct singular values stands in where a formula does not apply.
     stand_in = where(_offsets(x) == 0, cast(positions(shape_of(x), -1) + 1, x.dtype), 0)
@@ -84,8 +86,6 @@ def _det_jvp(primals: list[Array], tangents: list[Array], det: Array) -> Array:
         u, values, vh = bind(p.svd, where(singular, x, stand_in), full=False)
         scale = (bind(p.det, u) * bind(p.det, vh))[..., None]
         cofactors = (u * (scale * product_of_others(values, (x.ndim - 2,)))[..., None, :]) @ vh
-        if x.dtype.kind == "c":
-            cofactors = bind(p.conjugate, cofactors) * (scale * scale)[..., None]
         return where(singular, cofactors, regular)
 
     return sum_over(tangents[0] * cond(singular.any(), mended, lambda: regular), (-2, -1))
@@ -121,17 +121,23 @@ def _eigvalsh_jvp(primals: list[Array], tangents: list[Array], values: Array) ->
 
 
 @forward_rule(p.eig)
-def _eig_jvp(primals: list[Array], tangents: list[Array], results: Any) -> None:
-    raise NotImplementedError(
-        "eig has no derivative, since its eigenvectors have no fixed phase; use eigvals for the "
-        "eigenvalues alone, or eigh for a symmetric matrix"
-    )
+def _eig_jvp(primals: list[Array], tangents: list[Array], results: Any) -> tuple[Array, Array]:
+    values, vectors = results
+    inner = bind(p.solve, vectors, tangents[0] @ vectors)
+    turn = vectors @ (_inverse_gaps(values) * inner)
+    # LAPACK keeps each vector's length at one, and its largest element real.
+    growth = bind(p.real, sum_over(bind(p.conjugate, vectors) * turn, (-2,)))
+    largest = bind(p.arg_reduce, abs(vectors), axis=vectors.ndim - 2, operator="maximum")
+    is_largest = positions(shape_of(vectors)[-2:], 0) == largest[..., None, :]
+    ratio = turn / where(is_largest, vectors, 1)
+    spin = bind(p.imag, sum_over(where(is_largest, ratio, 0), (-2,)))
+    of_values = sum_over(where(_offsets(inner) == 0, inner, 0), (-2,))
+    return of_values, turn - vectors * (growth + 1j * spin)[..., None, :]
 
 
 @forward_rule(p.eigvals)
 def _eigvals_jvp(primals: list[Array], tangents: list[Array], values: Array) -> Array:
-    _, vectors = bind(p.eig, primals[0])
-    return sum_over(swap(bind(p.inv, vectors)) * (tangents[0] @ vectors), (-2,))
+    return _eig_jvp(primals, tangents, bind(p.eig, primals[0]))[0]
 
 
 def _require_thin(name: str, x: Array, full: bool) -> None:

@@ -77,7 +77,7 @@ def product_tangent(
 
     safe = [where(zero, 1, x) for zero, x in zip(are_zero, factors)]
     relative = fold([where(zero, 0, t / x) for zero, t, x in zip(are_zero, tangents, safe)], "add")
-    count, level, change = map(over_zeros, ([1] * len(factors), factors, tangents))
+    count, level, change = over_zeros([1] * len(factors)), over_zeros(factors), over_zeros(tangents)
     with_two = level * change - over_zeros([t * x for t, x in zip(tangents, factors)])
     with_some = where(count == 1, change + level * relative, where(count == 2, with_two, 0))
     return fold(safe, "multiply") * where(count == 0, relative, with_some)
