@@ -6,7 +6,6 @@ they give the example's, and record a guard.
 
 from __future__ import annotations
 
-import math
 import numbers
 import operator
 from collections.abc import Callable, Mapping
@@ -252,17 +251,19 @@ def _combine(name: str, left: Any, right: Any) -> Any:
     if name in ("and_", "or_", "xor", "lshift", "rshift") or (integers and name == "pow"):
         return getattr(operator, name)(_plain(left), _plain(right))
     divides = name in ("truediv", "floordiv", "mod")
-    if divides and _has_example(right) and right == 0:
+    if divides and has_example(right) and right == 0:
         raise ZeroDivisionError("division by zero")
     return SymbolicFloat(name, left, right)
 
 
-def _has_example(number: Any) -> bool:
+def has_example(number: Any) -> bool:
+    """Whether Python can branch on a number: it depends on no data and no `Spec`."""
     scope = current_scope()
     try:
-        return not math.isnan(value_of(number, {**scope.hints, **scope.scalars} if scope else {}))
+        value_of(number, {**scope.hints, **scope.scalars} if scope else {})
     except KeyError:
         return False
+    return True
 
 
 def _compare(name: str, left: Any, right: Any, integers: bool) -> bool:

@@ -269,6 +269,16 @@ class Lowering:
                 return Placement(buffer, shape, strides, parts[1])
         return self._copy(node, order)
 
+    def _filters(self, node: Node, order: Sequence[int]) -> Placement:
+        """A convolution's weights: constants to be packed, or else dense and channels-last."""
+        placement, wanted = self._strided(node), Placement.dense(node, order).strides
+        layout = (*placement.shape, *placement.strides, placement.offset)
+        is_constant = placement.buffer.data and all(isinstance(size, int) for size in layout)
+        lies_right = all(
+            a == b or n == 1 for a, b, n in zip(placement.strides, wanted, node.spec.shape)
+        )
+        return placement if is_constant or lies_right else self._copy(node, order)
+
     def _lower_scores(self, group: Group) -> None:
         node, body = group.node, group.node.params["scores"]
         extras = self._expressions([(x, Use(group, group.position)) for x in node.inputs[3:]])
@@ -282,7 +292,7 @@ class Lowering:
         order: Sequence[int] | None = None
         if node.primitive is p.conv:
             order = [0, *range(2, rank), 1]
-            operands = [self._strided(node.inputs[0], order), self._strided(node.inputs[1])]
+            operands = [self._strided(node.inputs[0], order), self._filters(node.inputs[1], order)]
         elif node.primitive is p.attention:
             inner = list(range(rank))
             operands = [self._strided(x, y) for x, y in zip(node.inputs, (inner, None, inner))]

@@ -58,7 +58,7 @@ class _Builder:
             return self._matmul(node)
         (rows, depth), columns = node.inputs[0].spec.shape[-2:], node.spec.shape[-1]
         thin = _is_short(columns) and (_is_short(depth) or _is_short(rows))
-        return self._matmul(node) if thin or depth == 1 else node
+        return self._matmul(node) if thin or depth == 1 or (columns == 1 and is_float) else node
 
     def _sum_of_products(
         self, left: Node, right: Node, shape: Shape, axes: tuple[int, ...]

@@ -260,6 +260,8 @@ def _results(call: _Call, leaves: list[Any], outputs: list[np.ndarray]) -> Any:
         elif kind == "scalar":
             item = wrap(leaf(outputs[item]))
             item._scalar = True
+        elif kind == "item":
+            item = outputs[item].item()
         elif kind == "argument":
             item = leaves[item]
         elif kind == "number":

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fusile.dims import Scope, Symbol, SymbolicFloat, SymbolicNumber, symbolic
-from fusile.dims.numbers import value_of
+from fusile.dims.numbers import has_example, value_of
 from fusile.ir import Graph, dtypes, make_spec, primitives, replace_sizes, symbols_in
 from fusile.lazy import trees
 from fusile.lazy.array import Array, from_numpy, view
@@ -89,6 +89,9 @@ class Specialization:
             for result in results:
                 if id(result) in updated:
                     self.results.append(("argument", updated[id(result)]))
+                elif issubclass(type(result), SymbolicNumber) and not has_example(result):
+                    outputs.append(as_array(result))  # It depends on data.
+                    self.results.append(("item", len(outputs) - 1))
                 elif isinstance(result, Array | np.ndarray):
                     outputs.append(as_array(result))
                     self.results.append(

@@ -26,7 +26,7 @@ rule("cpu")(_to_numpy)
 for _primitive in (
     *(p.full, p.iota, p.size_value, p.broadcast, p.transpose, p.reshape, p.slice_, p.windows),
     *(p.concatenate, p.pad, p.update_slice, p.gather, p.scatter),
-    *(p.reduce, p.arg_reduce, p.accumulate),
+    *(p.reduce, p.arg_reduce, p.accumulate, p.matmul, p.conv, p.attention),
 ):
     rule("cpu", _primitive)(Inline())
 inline(p.barrier)(lambda x: x)

@@ -1,0 +1,21 @@
+"""Matmul, convolution and attention.
+
+Each is a *driver* that walks blocks, and calls small routines through addresses among its
+parameters: register tiles, packing, and the fused epilogue. Drivers and routines know no sizes, so
+they are compiled once for a whole model.
+"""
+
+from __future__ import annotations
+
+from fusile.backends.cpu.kernels import Launch
+from fusile.backends.cpu.templates.attention_launch import launch_attention
+from fusile.backends.cpu.templates.product_launch import launch_product
+from fusile.fusion.loops import Tuning
+from fusile.fusion.steps import TemplateStep
+from fusile.ir import primitives
+
+
+def launches_for(step: TemplateStep, tuning: Tuning) -> list[Launch]:
+    """The launch that runs a template step."""
+    launch = launch_attention if step.node.primitive is primitives.attention else launch_product
+    return [launch(step, tuning)]

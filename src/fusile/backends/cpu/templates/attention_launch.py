@@ -1,0 +1,109 @@
+"""Describing an attention to its driver."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from fusile.backends.cpu.kernels import Configuration, Launch
+from fusile.backends.cpu.target import host_target
+from fusile.backends.cpu.templates import packing
+from fusile.backends.cpu.templates.attention import (
+    EMPTY_ROWS,
+    KEYS_PER_BLOCK,
+    STRIP_ROWS,
+    STRIP_STRIDE,
+    Attention,
+    attention_module,
+)
+from fusile.backends.cpu.templates.blocking import ROWS_FOR_DOTS, even_block
+from fusile.backends.cpu.templates.parameters import (
+    address,
+    batch_axes,
+    prepare_epilogue,
+    routine,
+    tile_table,
+)
+from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic, dots_module
+from fusile.dims import product
+from fusile.fusion.loops import Tuning
+from fusile.fusion.steps import TemplateStep
+
+# Each task packs all the keys and values, so it should have many queries.
+_MOST_QUERIES = 528
+_WORK_PER_RANGE = 1 << 17
+
+
+@functools.cache
+def _configurer(arithmetic: Arithmetic) -> Callable[[tuple[int, ...], int], Configuration]:
+    width, fields = arithmetic.panel_columns(host_target()), len(Attention._fields)
+
+    def configure(values: tuple[int, ...], threads: int) -> Configuration:
+        batches, p, rest = values[0], Attention(*values[1 : 1 + fields]), values[1 + fields :]
+        pieces = -(-2 * threads // max(batches, 1)) if threads > 1 else 1
+        block = even_block(
+            p.queries, min(_MOST_QUERIES, max(p.queries // pieces + ROWS[0], STRIP_ROWS)), ROWS[0]
+        )
+        padded = -(-p.value_size // width) * width
+        values_start = KEYS_PER_BLOCK * p.size
+        strip_start = values_start + KEYS_PER_BLOCK * padded
+        sums_start = strip_start + STRIP_ROWS * STRIP_STRIDE
+        p = p._replace(
+            dots=p.dots if p.queries <= ROWS_FOR_DOTS and p.key_size_stride == 1 else 0,
+            block_queries=block,
+            values_start=values_start,
+            strip_start=strip_start,
+            sums_start=sums_start,
+            sums_stride=padded,
+            statistics_start=sums_start + block * padded,
+        )
+        tasks = batches * -(-p.queries // block)
+        work = batches * max(p.queries, 8) * p.keys * (p.size + p.value_size + 16)
+        grain = max(-(-tasks * _WORK_PER_RANGE // max(work, 1)), tasks // (16 * threads), 1)
+        scratch = (p.statistics_start + 2 * block) * arithmetic.total.itemsize
+        return Configuration(tasks, grain, work, scratch, (*p, *rest))
+
+    return configure
+
+
+def launch_attention(step: TemplateStep, tuning: Tuning) -> Launch:
+    """The launch of an attention."""
+    (query, keys, values), result, dtype = step.operands, step.output, step.node.spec.dtype
+    (*batch, queries, size), (count, value_size) = query.shape, values.shape[-2:]
+    arithmetic = Arithmetic(dtype, dtype, dtype)
+    rows = queries if tuning.specialize and isinstance(queries, int) else None
+    tiles = tile_table(
+        arithmetic,
+        rows,
+        [count if tuning.specialize and isinstance(count, int) else None, tuning.known(value_size)],
+    )
+    axes = batch_axes(tuple(batch), query.strides, keys.strides, values.strides, result.strides)
+    helpers, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
+    parameters = Attention(
+        *(queries, count, size, value_size),
+        *(
+            query.offset,
+            query.strides[-2],
+            keys.offset,
+            *keys.strides[-2:],
+            values.offset,
+            values.strides[-2],
+        ),
+        result_stride=result.strides[-2],
+        empty_rows=EMPTY_ROWS.index(step.node.params["empty_rows"]),
+        batch_axes=len(axes) // 5,
+        pack=address(packing.rows_module, dtype, dtype),
+        dots=address(dots_module, dtype) if (rows or 0) <= ROWS_FOR_DOTS else 0,
+        epilogue=helpers[0].addresses["epilogue"],
+        epilogue_start=len(Attention._fields) + len(tiles) + len(axes),
+    )
+    return Launch(
+        "attention",
+        routine(attention_module, dtype),
+        [query.buffer, keys.buffer, values.buffer, result.buffer, *extra_buffers],
+        (product(batch), *parameters, *tiles, *axes, *extra),
+        _configurer(arithmetic),
+        step.nodes,
+        flops=product((2, *batch, queries, count, size + value_size)),
+        helpers=helpers,
+    )

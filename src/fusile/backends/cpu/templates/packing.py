@@ -1,0 +1,147 @@
+"""Copying blocks of operands into the layout that the tiles read."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fusile.backends.cpu.builder import Function, Module
+from fusile.backends.cpu.conversions import convert
+from fusile.backends.cpu.memory import Pointer
+from fusile.backends.cpu.target import Target
+from fusile.backends.cpu.templates.tiles import Arithmetic
+from fusile.backends.cpu.vectors import Vector
+from fusile.ir import DType, Literal, dtypes
+from fusile.runtime import buffers
+
+_word = dtypes.int64
+_STAGED_SIDE = 64
+
+
+def copy_run(function: Function, destination: Pointer, source: Pointer, count: Vector) -> None:
+    """Copy and convert consecutive elements, touching none beyond them."""
+    lanes = function.target.lanes(destination.dtype)
+    whole = count & -lanes
+    with function.loop(0, whole, lanes) as index:
+        (destination + index).store(convert((source + index).load(lanes), destination.dtype))
+    with function.when(whole < count):
+        mask = function.first_lanes(count - whole, lanes)
+        (destination + whole).store(
+            convert((source + whole).load(lanes, mask), destination.dtype), mask
+        )
+
+
+def clear(function: Function, destination: Pointer, count: Vector) -> None:
+    """Write zeros over so many elements, rounded up to whole vectors."""
+    lanes = function.target.lanes(destination.dtype)
+    with function.loop(0, count, lanes) as index:
+        (destination + index).store(function.constant(0, destination.dtype, lanes))
+
+
+def _block_function(module: Module, source: DType, packed: DType) -> Function:
+    return module.function("routine", [packed], _word, [source], _word, _word, _word, _word)
+
+
+def rows_module(target: Target, source_dtype: DType, packed: DType) -> Module:
+    """``routine(destination, stride, source, row stride, column stride, rows, columns)``.
+
+    It copies any strided block into consecutive rows.
+    """
+    module = Module(target)
+    function = _block_function(module, source_dtype, packed)
+    destination, stride, source, row_stride, column_stride, rows, columns = function.arguments
+    transpose = f"transpose{source_dtype.itemsize}"
+    with function.when(column_stride == 1), function.loop(0, rows) as row:
+        copy_run(function, destination + row * stride, source + row * row_stride, columns)
+    with function.when((column_stride != 1) & (row_stride == 1)):
+        if source_dtype == packed:
+            function.call(transpose, source, column_stride, destination, stride, columns, rows)
+        else:
+            staged, side = function.stack(source_dtype, _STAGED_SIDE**2), _STAGED_SIDE
+            with function.loop(0, rows, side) as top, function.loop(0, columns, side) as first:
+                height, width = (rows - top).smaller(side), (columns - first).smaller(side)
+                function.call(
+                    transpose,
+                    source + top + first * column_stride,
+                    column_stride,
+                    staged,
+                    side,
+                    width,
+                    height,
+                )
+                with function.loop(0, height) as row:
+                    copy_run(
+                        function,
+                        destination + (top + row) * stride + first,
+                        staged + row * side,
+                        width,
+                    )
+    scattered = (column_stride != 1) & (row_stride != 1)
+    with (
+        function.when(scattered),
+        function.loop(0, rows) as row,
+        function.loop(0, columns) as column,
+    ):
+        element = (source + row * row_stride + column * column_stride).load()
+        (destination + row * stride + column).store(convert(element, packed))
+    return module
+
+
+def pairs_module(target: Target, dtype: DType) -> Module:
+    """Like :func:`rows_module` for bytes, but it interleaves each two rows. Its rows are cleared."""
+    module, lanes = Module(target), target.lanes(dtypes.int32)
+    function = _block_function(module, dtype, dtype)
+    destination, stride, source, row_stride, column_stride, rows, columns = function.arguments
+    with function.loop(0, rows, 2) as row:
+        upper, has_lower = source + row * row_stride, row + 1 < rows
+        target_row = destination + (row >> 1) * stride
+        whole = (columns & -lanes) * (column_stride == 1).to(_word)
+        with function.loop(0, whole, lanes) as column:
+            lower = (upper + row_stride + column).load(lanes, has_lower)
+            mixed = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
+            (target_row + column * 2).store((upper + column).load(lanes).shuffle(mixed, lower))
+        with function.loop(whole, columns) as column:
+            place = upper + column * column_stride
+            (target_row + column * 2).store(place.load())
+            (target_row + column * 2 + 1).store((place + row_stride).load(1, has_lower))
+    return module
+
+
+_packed: dict[tuple[Any, ...], Literal] = {}
+
+
+def packed_once(weights: Literal, form: Any, pack: Callable[[], np.ndarray]) -> Literal:
+    """Packed weights, shared by all the programs that use them in this form."""
+    key = (id(weights), form)
+    if key not in _packed:
+        _packed[key] = Literal(pack())
+        weakref.finalize(weights, _packed.pop, key, None)
+    return _packed[key]
+
+
+def pack_panels(matrices: np.ndarray, arithmetic: Arithmetic, width: int) -> np.ndarray:
+    """``[batch, depth, columns]`` as ``[batch, panel, word, column, depth]``, padded with zeros."""
+    (batch, length, columns), depth = matrices.shape, arithmetic.depth
+    if length % depth:
+        matrices = np.pad(matrices, ((0, 0), (0, -length % depth), (0, 0)))
+    words, whole = -(-length // depth), columns // width
+    panels = buffers.allocate((batch, -(-columns // width), words, width, depth), arithmetic.right)
+    grouped = matrices.reshape(batch, words, depth, columns)
+    front = grouped[..., : whole * width].reshape(batch, words, depth, whole, width)
+    panels[:, :whole] = front.transpose(0, 3, 1, 4, 2)
+    if columns % width:
+        panels[:, whole] = 0
+        panels[:, whole, :, : columns % width] = grouped[..., whole * width :].transpose(0, 1, 3, 2)
+    return panels
+
+
+def cannot_saturate(matrices: np.ndarray) -> bool:
+    """Whether any two neighbouring weights, times any unsigned bytes, sum within 16 bits."""
+    return (
+        matrices.dtype == dtypes.int8
+        and matrices.size > 0
+        and -64 <= matrices.min() <= matrices.max() <= 64
+    )

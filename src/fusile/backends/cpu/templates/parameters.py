@@ -1,0 +1,112 @@
+"""Named parameters, shared between a driver's code and the Python that configures it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from fusile.backends.cpu import machine
+from fusile.backends.cpu.builder import Function, Module
+from fusile.backends.cpu.kernels import compiled_epilogue
+from fusile.backends.cpu.memory import Pointer
+from fusile.backends.cpu.target import host_target
+from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic, tile_module
+from fusile.backends.cpu.transposes import transposer
+from fusile.backends.cpu.vectors import Vector
+from fusile.dims import Shape, Size
+from fusile.fusion.expressions import Buffer
+from fusile.fusion.kernels import abstract, epilogue_kernel
+from fusile.fusion.loops import Tuning
+from fusile.fusion.steps import Nest
+
+T = TypeVar("T")
+
+
+def load_fields(kind: type[T], parameters: Pointer) -> tuple[T, Pointer]:
+    """A named tuple of the first parameters, and a pointer to the rest."""
+    count = len(kind._fields)  # type: ignore[attr-defined]
+    return kind(*((parameters + index).load() for index in range(count))), parameters + count
+
+
+@functools.cache
+def routine(build: Callable[..., Module], *arguments: Any) -> machine.Code:
+    """The loaded code of ``build(target, *arguments)``. There are few, and they are never freed."""
+    module = build(host_target(), *arguments)
+    imports: dict[str, int] = {}
+    for name in module.declarations:
+        if name.startswith("transpose"):
+            imports.update(transposer(int(name[-1])).addresses)
+    return machine.load(module, imports)
+
+
+def address(build: Callable[..., Module], *arguments: Any) -> int:
+    """The address of a routine."""
+    return routine(build, *arguments).addresses["routine"]
+
+
+def tile_table(
+    arithmetic: Arithmetic, rows: int | None, columns: Sequence[int | None]
+) -> list[int]:
+    """Addresses by width and then height, of only the tiles that these sizes, if known, can need."""
+    target = host_target()
+    lanes, widths = target.lanes(arithmetic.total), arithmetic.vectors(target)
+    heights, left = set(ROWS if rows is None else ()), rows or 0
+    for height in ROWS:
+        heights.update([height] * (left >= height))
+        left %= height
+    needed = set(widths if None in columns else ())
+    for count in filter(None, columns):
+        edge = (count - 1) % (widths[0] * lanes) + 1
+        needed.update([widths[0]] * (count > edge), [min(w for w in widths if w * lanes >= edge)])
+    return [
+        address(tile_module, arithmetic, height, width)
+        if height in heights and width in needed
+        else 0
+        for width in widths
+        for height in ROWS
+    ]
+
+
+def batch_axes(shape: Shape, *strides: Sequence[Size]) -> list[Size]:
+    """For each batch axis, innermost first, its size and each array's stride; dense runs are one."""
+    axes: list[list[Size]] = []
+    for axis in reversed(range(len(shape))):
+        own = [each[axis] for each in strides]
+        if axes and own == [stride * axes[-1][0] for stride in axes[-1][1:]]:
+            axes[-1][0] = axes[-1][0] * shape[axis]
+        elif shape[axis] != 1:
+            axes.append([shape[axis], *own])
+    return [size for axis in axes for size in axis]
+
+
+def batch_offsets(
+    function: Function, batch: Vector, axes: Pointer, count: Vector, arrays: int
+) -> list[Vector]:
+    """Each array's offset for a batch number, from what :func:`batch_axes` gave."""
+    rest, offsets = function.variable(batch), [function.variable(0) for _ in range(arrays)]
+    with function.loop(0, count) as axis:
+        entry, index = axes + axis * (arrays + 1), function.variable(rest.value)
+        with function.when(axis + 1 < count):
+            rest.value, index.value = quotient_and_remainder(rest.value, entry.load())
+        for array, offset in enumerate(offsets):
+            offset.value = offset.value + index.value * (entry + (1 + array)).load()
+    rest.finish()
+    return [offset.finish() for offset in offsets]
+
+
+def quotient_and_remainder(dividend: Vector, divisor: Vector) -> tuple[Vector, Vector]:
+    """``divmod`` of counts."""
+    quotient = dividend // divisor
+    return quotient, dividend - quotient * divisor
+
+
+def prepare_epilogue(
+    nest: Nest | None, tuning: Tuning
+) -> tuple[list[machine.Code], list[Buffer], tuple[Size, ...]]:
+    """An epilogue's code (if there is one), its buffers and its parameters."""
+    if nest is None:
+        return [], [], ()
+    renamed, buffers, _ = abstract(nest)
+    call = epilogue_kernel(renamed, tuning)
+    return [compiled_epilogue(call.kernel)], [buffers[slot] for slot in call.slots], call.parameters
