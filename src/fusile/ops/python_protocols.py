@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from fusile.dims import TraceError
-from fusile.ir import dtypes
-from fusile.lazy.array import Array, from_numpy, root_of
+from fusile.ir import dtypes, primitives, topological_order
+from fusile.lazy.array import Array, from_numpy, read, root_of
 from fusile.lazy.concrete import stored_data, to_numpy
 from fusile.lazy.values import context
+from fusile.ops.arguments import finished
 from fusile.ops.data_types import copy_of
 from fusile.ops.inspection import API_VERSIONS
 from fusile.runtime import buffers
@@ -80,7 +81,19 @@ def length(x: Array) -> int:
 
 def iterate(x: Array) -> Iterator[Array]:
     """``iter(x)``."""
-    return map(x.__getitem__, range(length(x)))
+    positions = range(length(x))
+    if context.trace is not None and x.ndim == 1 and x.dtype.kind in "iu":
+        sources = topological_order([read(x)], lambda value: value.inputs)
+        if all(value.primitive is not primitives.input_ for value in sources):
+            return _constants(x, root_of(x)._value, to_numpy(x))
+    return map(x.__getitem__, positions)
+
+
+def _constants(x: Array, value: Any, data: np.ndarray) -> Iterator[Array]:
+    """The integers of ``for i in np.arange(n)``, as constants so that indexing gives views."""
+    for position, number in enumerate(data):
+        is_unchanged = root_of(x)._value is value
+        yield finished(from_numpy(np.array(number))) if is_unchanged else x[position]
 
 
 def _printable(x: Array) -> np.ndarray | None:

@@ -76,7 +76,7 @@ UFUNCS = [
         np.fmax.reduce(g), np.minimum.reduce(m, 1, where=b, initial=0.5)
         np.add.accumulate(k), np.maximum.accumulate(m, 1), np.logical_and.accumulate(b)
         np.subtract.outer(v, m), np.multiply.outer(i, [1, 2])
-        changed(m, lambda x: np.add(x, 1, out=x)), changed(m, lambda x: np.exp(f, x, where=b))
+        changed(m, lambda x: np.add(x, 1, out=x)), changed(m, lambda x: np.exp(m, x, where=b))
         changed(m, lambda x: np.multiply(v, 2, out=x[:, 1])), changed(m, lambda x: np.sin(x[0], x))
         changed(v, lambda x: np.add.reduce(m, 1, out=x)), changed(v, lambda x: np.add.at(x, i, w))
         changed(m, lambda x: np.maximum.at(x, (i, i), v)), changed(k, lambda x: np.add.at(x, i, 1))
@@ -227,6 +227,8 @@ UNDISPATCHED = cases("""
     np.fft.fftfreq(v.size, 0.1), np.fft.rfftfreq(v.size), np.tile([1, 2], v.size)
     np.float32(m), np.int64(v[0] * 9), np.float32(v.size), np.sqrt(v.size), np.arange(3) * v.size
     np.sum([v, w], axis=0), np.max([v[0], 0.5]), np.prod(m.shape), np.clip(v.size, 0, 8)
+    np.maximum.reduce([v, w, -v]), np.sqrt([w[0], 2]), np.broadcast_shapes(m.shape, (2, 1, 5))
+    m[np.arange(len(m)), i] / len(i), np.linspace(0, 1, 5)[i], np.asarray([5, 6, 7, 8, 9])[i]
     np.r_[0, v, 1:3], np.c_[v, m], np.isscalar(v[0]), np.isscalar(v), np.isscalar(v.size)
 """)
 

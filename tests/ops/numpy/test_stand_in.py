@@ -20,6 +20,7 @@ REAL = {"np": np, "zeros": zeros}
 def numpy_is_put_back():
     yield
     assert all(globals()[name] is original for name, original in REAL.items())
+    assert "len" not in globals()
 
 
 def as_tuple(results):
@@ -38,7 +39,7 @@ def test_a_real_program_needs_only_the_decorator(program, backend):
 
 def fill(x):
     x = np.asarray(x, dtype=np.float64)
-    rows, columns = x.shape
+    rows, columns = len(x), x.shape[1]
     out = np.zeros((rows, columns + 1))
     out[:, 1:] = x
     out[:, 0] += np.arange(rows)
@@ -130,12 +131,30 @@ def test_constants_still_work_where_real_values_are_needed():
         shape = np.array([-1, 1])
         names = {k: "abc"[k] for k in np.array([0, 2])}
         assert weights.sum() == 4 and names[2] == "c" and weights.tolist() == [1, 2, 1]
+        order = np.arange(3)
+        for k in np.arange(3):
+            smooth[k] += order[::-1][k] * (1, 2, 3)[k]
         noise = np.random.default_rng(0).normal(np.zeros(3), size=x.shape)
         return (x * smooth + noise).reshape(shape) + np.mgrid[: x.shape[0], :2].sum()
 
     compiled = fx.jit(f)
     for x in (X, X[:3]):
         np.testing.assert_allclose(compiled(x), f(x))
+
+
+@pytest.mark.parametrize("rows", [3, 70])
+def test_a_loop_over_arange_indexes_as_integers_do(rows):
+    def f(x):
+        x = x.copy()
+        for k in np.arange(len(x)):
+            row = x[k]
+            row += k
+        return x.transpose(np.array([1, 0])).sum(np.asarray([0])[0])
+
+    compiled = fx.jit(f)
+    with fx.use_backend("numpy"):
+        for x in (np.ones((rows, 2)), np.ones((rows + 1, 2))):
+            np.testing.assert_array_equal(compiled(x), f(x))
 
 
 def test_other_dtypes_stay_with_numpy():
@@ -156,6 +175,7 @@ def test_types_pass_for_numpys_own():
         assert np.issubdtype(x.dtype, np.float64) and np.issubdtype(np.int8, np.integer)
         assert np.finfo(np.float32).bits == 32 and np.iinfo(np.uint8).max == 255
         assert np.arange(2).astype(np.bool_).dtype == np.dtype(np.bool_) == bool
+        assert isinstance(np.add, np.ufunc) and np.add.nin == 2 and np.add in {REAL["np"].add}
         with np.errstate(all="ignore"):
             return x.astype(np.float32) * np.float32(np.pi)
 

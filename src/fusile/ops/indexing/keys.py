@@ -9,7 +9,7 @@ import numpy as np
 
 from fusile.dims import Shape, Size, SymbolicInt, as_size, require
 from fusile.ir import dtypes, primitives
-from fusile.lazy.array import Array, root_of, view
+from fusile.lazy.array import Array, read, root_of, view
 from fusile.lazy.concrete import stored_data
 from fusile.lazy.values import context
 from fusile.ops.arguments import size_of
@@ -78,9 +78,13 @@ def _entry(x: Array, item: Any) -> Any:
         item = cast(item, dtypes.int64)
     if item.dtype.kind not in "biu":
         raise _invalid(x, as_array(item) if item.dtype.kind in "fc" else item)
-    if kind is Array and item._scalar and item.dtype.kind != "b" and _is_eager():
+    if kind is Array and item._scalar and item.dtype.kind != "b" and _is_at_hand(item):
         return int(item)  # As with a NumPy integer, the result is a view.
     return item
+
+
+def _is_at_hand(index: Array) -> bool:
+    return _is_eager() or read(index).primitive in (primitives.constant, primitives.full)
 
 
 def _is_eager() -> bool:

@@ -241,7 +241,7 @@ def _spread(
     return finished(cast(xp.sqrt(variance) if root else variance, dtypes.real_part(result)))
 
 
-def _register_spread(original: Any, **fixed: bool) -> None:
+def _register_spread(original: Any, **fixed: Any) -> None:
     implements(original)(functools.partial(_spread, **fixed))
 
 

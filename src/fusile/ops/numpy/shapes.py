@@ -43,7 +43,8 @@ implements(np.common_type, arrays=0)(
 
 
 same_in_namespace("""
-    astype expand_dims flip matrix_transpose moveaxis roll squeeze transpose tril triu
+    astype broadcast_shapes expand_dims flip matrix_transpose moveaxis
+    roll squeeze transpose tril triu
 """)
 implements(np.reshape)(
     lambda a, shape, order="C", *, copy=None: a.reshape(shape, order=order, copy=copy)

@@ -22,7 +22,10 @@ from fusile.ops.operands import array_or_number, as_array, dtype_or_weak, promot
 _MODULES = ("numpy", "numpy.fft", "numpy.lib", "numpy.lib.stride_tricks", "numpy.linalg")
 # People write into what these make, so they make our arrays even from constants.
 _FRESH = {np.empty, np.eye, np.full, np.identity, np.ones, np.zeros}
-_FRESH_FROM_DATA = {np.array, np.copy, np.empty_like, np.full_like, np.ones_like, np.zeros_like}
+_FRESH_FROM_DATA = {
+    *(np.arange, np.array, np.copy, np.linspace),
+    *(np.empty_like, np.full_like, np.ones_like, np.zeros_like),
+}
 _FUNCTION_TYPES = (types.FunctionType, types.BuiltinFunctionType, type(np.sum))
 
 
@@ -59,8 +62,8 @@ class _Function:
     """Forwards to one of NumPy's functions, unless the call concerns traced values."""
 
     def __init__(self, function: Any) -> None:
-        functools.update_wrapper(self, function)
         self._function = function
+        functools.update_wrapper(self, function, updated=())
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
         function = self._function
@@ -70,7 +73,8 @@ class _Function:
             options.pop("like", None)
             return apply_function(function, arguments, options)
         result = function(*arguments, **options)
-        if function in _FRESH_FROM_DATA and type(result) is np.ndarray:
+        from_list = function is np.asarray and arguments and type(arguments[0]) in (list, tuple)
+        if (from_list or function in _FRESH_FROM_DATA) and type(result) is np.ndarray:
             return as_array(result) if is_supported(result.dtype) else result
         return result
 
@@ -79,6 +83,29 @@ class _Function:
 
     def __hash__(self) -> int:
         return hash(self._function)
+
+
+class _Ufunc(_Function):
+    """Forwards to a ufunc or a method of one. NumPy dispatches those, but not on lists."""
+
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        stacked = (
+            as_array(x) if type(x) in (list, tuple) and holds_ours(x) else x for x in arguments[:1]
+        )
+        return self._function(*stacked, *arguments[1:], **options)
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._function, name)
+        return _Ufunc(value) if name in ("accumulate", "outer", "reduce") else value
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._function)
+
+
+def _length(x: Any, /) -> int:
+    """``len``, which Python would force to a plain integer and so to a trace for each size."""
+    return x.shape[0] if type(x) is Array and x.ndim else len(x)
 
 
 class _Class(type):
@@ -135,10 +162,14 @@ def _concrete_slice(item: Any) -> Any:
 def replacement_for(value: Any) -> Any:
     """The stand-in for something of NumPy's, or the thing itself if it needs none."""
     kind = type(value)
+    if value is len:
+        return _length
     if kind is types.ModuleType:
         return _made(_Module, value) if value.__name__ in _MODULES else value
     if kind in _FUNCTION_TYPES:
         return _made(_Function, value)
+    if kind is np.ufunc:
+        return _made(_Ufunc, value)
     if kind is type and (value is np.ndarray or value in _SCALAR_TYPES):
         return _made(_subclass, value)
     if any(value is x for x in (np.r_, np.c_, np.mgrid, np.ogrid)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import functools
 import os
@@ -45,6 +46,22 @@ class _Closure:
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.cell.cell_contents = value
+
+
+class _Builtin:
+    """A module's way to a builtin, which a global of the same name hides for a while."""
+
+    def __init__(self, module: dict[str, Any]) -> None:
+        self.module = module
+
+    def get(self, name: str) -> Any:
+        return self.module.get(name, getattr(builtins, name))
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if value is getattr(builtins, name):
+            del self.module[name]
+        else:
+            self.module[name] = value
 
 
 @contextlib.contextmanager
@@ -93,7 +110,7 @@ def _restore(key: tuple[int, str], namespace: Any) -> None:
 
 
 def _places_with_numpy(roots: list[Any]) -> list[tuple[Any, Any, str]]:
-    """Globals and closure cells that hold NumPy or a function of it, as (owner, namespace, name).
+    """Globals and closure cells that hold a part of NumPy, or ``len``, as (owner, namespace, name).
 
     The search follows what each function mentions. Past the traced function itself it keeps out of
     installed packages, which may cache the arrays that they make.
@@ -119,6 +136,8 @@ def _places_with_numpy(roots: list[Any]) -> list[tuple[Any, Any, str]]:
             # Methods of the arguments may use NumPy even where this function does not.
             aliases = {name for name, value in list(module.items()) if _is_numpy_itself(value)}
             slots += [(module, module, name) for name in names | aliases]
+            if "len" in names and ("len" not in module or (id(module), "len") in _swaps):
+                places[id(module), "len"] = (module, _Builtin(module), "len")
         for owner, namespace, name in slots:
             value = namespace.get(name)
             if _is_numpys(value):
