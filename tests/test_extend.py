@@ -84,6 +84,20 @@ def test_an_elementwise_primitive_promotes_differentiates_and_maps(backend):
         f([1], [2])
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_an_inline_rule_fuses_with_its_neighbours(dtype):
+    leaky = extend.elementwise(fresh("leaky"), 1)
+    extend.inline(leaky)(lambda x: extend.select(x > 0, x, x / 4))
+
+    def f(x):
+        return extend.bind(leaky, x - 20) * 2
+
+    x = np.arange(43, dtype=dtype)
+    with fx.use_backend("cpu"):
+        assert fx.explain(f, x).startswith("1 kernel, 0 fallbacks")
+        np.testing.assert_array_equal(fx.jit(f)(x), np.maximum(x - 20, (x - 20) / 4) * 2)
+
+
 def test_a_linear_primitive_with_transpose_and_vmap_rules(backend):
     shift = extend.Primitive(fresh("shift"), lambda x, *, by: x)
     extend.rule("numpy", shift)(lambda backend, primitive, x, *, by: np.roll(x, by, -1))

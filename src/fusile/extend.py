@@ -20,6 +20,8 @@ from typing import Any
 import numpy as np
 
 from fusile import ir
+from fusile.backends.cpu.inline import inline
+from fusile.backends.cpu.vectors import select
 from fusile.dims import Dim, SymbolicFloat, SymbolicInt, symbolic
 from fusile.ir import Spec, make_spec
 from fusile.ir.primitive import primitive_named
@@ -37,10 +39,12 @@ __all__ = [
     "Spec",
     "bind",
     "elementwise",
+    "inline",
     "jvp_rule",
     "numpy_rule",
     "primitive_named",
     "rule",
+    "select",
     "transpose_rule",
     "vmap_rule",
 ]

@@ -84,7 +84,7 @@ def test_bench_gives_percentiles_and_kernels_with_their_nodes(fusile, model):
     assert report["runs"] == 20
     assert latency[0] > 0 and latency == sorted(latency)
     [product] = [x for x in report["kernels"] if "MatMul node 'product'" in x["nodes"]]
-    assert product["calls"] == 1 and product["flops"] >= 2 * 64 * 3 * 2
+    assert product["calls"] == 1 and product["bytes"] >= 4 * 64 * 3
     assert re.search(r"p50 +p90 +p99(.|\n)*MatMul", fusile(f"bench {model} -i ids=[1,2] --runs 2"))
     assert "an input makes it 2" in fusile(f"bench {model} -i ids=[1,2] -s batch=3", 2)
 
@@ -93,6 +93,13 @@ def test_check_passes_a_sound_model(fusile, model):
     report = fusile(f"check {model} -s batch=50 --json")
     assert (report["agrees"], report["first_node"]) == (True, None)
     assert report["outputs"]["scores"]["error"] < 1e-5
+
+
+def test_check_gives_both_backends_the_same_random_numbers(fusile):
+    text = """<ir_version: 9, opset_import: ["": 18]>
+    g (float[n] x) => (float[n] y) { y = RandomNormalLike(x) }"""
+    onnx.save(onnx.parser.parse_model(text), "noise.onnx")
+    assert fusile("check noise.onnx --json")["agrees"]
 
 
 def test_check_names_the_first_node_that_differs(fusile):

@@ -95,7 +95,7 @@ def test_sequences_go_in_and_out(fusile):
         ("-i x=[[1,2,3]] -i ids=[4]", "index 4 is out of bounds.*Gather"),
         ("-i x=[[1,2,3],[1]] -i ids=[0,0]", "input 'x'"),
         ("""-i 'x=[["1",2,3]]' -i ids=[0]""", "input 'x' is str"),
-        ("-i x=[[null,2,3]] -i ids=[0]", "input 'x' is"),
+        ("-i x=[[null,2,3]] -i ids=[0]", "input 'x' holds a null"),
         ("-i [[1,2,3]]", "say which input"),
         ("-i x=[[1,2,3]", "not valid JSON"),
         ("-i x=absent.npy", "no file 'absent.npy'"),

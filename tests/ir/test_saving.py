@@ -122,7 +122,8 @@ def test_a_file_of_the_first_version_still_runs(backend):
 def test_a_file_is_safetensors_with_each_weight_once_and_loads_in_another_process(tmp_path):
     weight = np.arange(12.0).reshape(3, 4)
     graph = fx.capture(
-        lambda x: fx.linalg.vector_norm(x @ weight @ weight.copy().T + x @ weight[:, :3]), np.ones(3)
+        lambda x: fx.linalg.vector_norm(x @ weight @ weight.copy().T + x @ weight[:, :3]),
+        np.ones(3),
     )
     graph.save(path := tmp_path / "f.fusile")
     assert sorted(x.size for x in safetensors.numpy.load_file(path).values()) == [9, 12, 12]

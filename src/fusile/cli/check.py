@@ -62,7 +62,7 @@ def check(
     """
     model = open_model(location, strict)
     arrays = complete_inputs(model, inputs, sizes)
-    actual, expected = _on_both(lambda: model(arrays))
+    actual, expected = _on_both(lambda: model.repeatably(arrays))
     differences = {name: compare(actual[name], expected[name], tolerance) for name in expected}
     agrees = all(difference.agrees for difference in differences.values())
     culprit = None if agrees else _first_difference(model, arrays, tolerance)

@@ -44,8 +44,17 @@ def read_inputs(model: Model, options: Sequence[str]) -> dict[str, Any]:
         for key, value in _by_name(_read(text), name, text, model).items():
             if key in inputs:
                 raise ValueError(f"the input {key!r} is given twice")
+            if _holds_null(value):
+                raise ValueError(f"the input {key!r} holds a null; write NaN for a missing number")
             inputs[key] = value
     return inputs
+
+
+def _holds_null(value: Any) -> bool:
+    rows = [value] if type(value) is list else []
+    for row in rows:
+        rows += [item for item in row if type(item) is list]
+    return any(None in row for row in rows)
 
 
 def _split(option: str, model: Model) -> tuple[str | None, str]:

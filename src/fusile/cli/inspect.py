@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-import fusile
 from fusile.cli import options, printing
 from fusile.cli.inputs import complete_inputs
 from fusile.cli.models import Model, Port, open_model
@@ -53,8 +52,7 @@ def inspect(
     if not as_json:
         _print_report(model)
     if plan:
-        explained = fusile.explain(model, complete_inputs(model, inputs, sizes))
-        report["plan"] = str(explained).splitlines()
+        report["plan"] = model.plan(complete_inputs(model, inputs, sizes)).splitlines()
     if as_json:
         click.echo(printing.json_text(report))
     elif plan:

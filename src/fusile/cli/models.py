@@ -55,13 +55,21 @@ class Model(abc.ABC):
     def cast(self, inputs: Arrays) -> dict[str, Any]:
         """The inputs in the dtypes that the model takes, or an error that says what it takes."""
 
+    def repeatably(self, inputs: Arrays) -> dict[str, Any]:
+        """The outputs, with the same random numbers on every call."""
+        return self(inputs)
+
+    @abc.abstractmethod
+    def plan(self, inputs: Arrays) -> str:
+        """The kernels that a call would run."""
+
     @abc.abstractmethod
     def steps(self) -> list[Step]:
         """The operations in the order that they run."""
 
     @abc.abstractmethod
     def results(self, inputs: Arrays, wanted: Sequence[Any]) -> list[Any]:
-        """Some results of :meth:`steps`, from one run."""
+        """Some results of :meth:`steps`, from one repeatable run."""
 
     @abc.abstractmethod
     def to_graph(self, sizes: Mapping[str, int]) -> Graph:
@@ -105,6 +113,12 @@ class OnnxModel(Model):
     def __call__(self, inputs: Arrays) -> dict[str, Any]:
         return self.model(inputs)
 
+    def repeatably(self, inputs: Arrays) -> dict[str, Any]:
+        return self.model._restarted()(inputs)
+
+    def plan(self, inputs: Arrays) -> str:
+        return fusile.explain(self.model, inputs)
+
     def cast(self, inputs: Arrays) -> dict[str, Any]:
         from fusile.onnx.inputs import check_inputs
 
@@ -117,7 +131,7 @@ class OnnxModel(Model):
         return [Step(node.label, tuple(filter(None, node.outputs))) for node in self.model.nodes]
 
     def results(self, inputs: Arrays, wanted: Sequence[Any]) -> list[Any]:
-        return list(self.model(inputs, outputs=wanted).values())
+        return list(self.model._restarted()(inputs, outputs=wanted).values())
 
     def to_graph(self, sizes: Mapping[str, int]) -> Graph:
         if not sizes:
@@ -177,6 +191,9 @@ class SavedGraph(Model):
 
     def __call__(self, inputs: Arrays) -> dict[str, Any]:
         return dict(zip(self.outputs, self._run(self._flat, inputs)))
+
+    def plan(self, inputs: Arrays) -> str:
+        return fusile.explain(self._flat, *(inputs[name] for name in self.inputs))
 
     def _run(self, graph: Graph, inputs: Arrays) -> list[Any]:
         results = graph(*(inputs[name] for name in self.inputs))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -40,6 +41,10 @@ def capture(f: Callable[..., Any], /, *arguments: Any, **named: Any) -> Graph:
         raise TypeError(f"capture takes a function, not {type(f).__name__}")
     parameters = _parameter_names(f, len(arguments), named)
     given = [*arguments, *(named[name] for name in parameters[len(arguments) :])]
+    is_one_dict = len(given) == 1 and type(given[0]) is dict
+    if is_one_dict:
+        # Its keys name the inputs, in the order written, where other dicts are sorted.
+        given = [OrderedDict(given[0])]
     flat = [trees.flatten(tree) for tree in given]
     leaves = [leaf for items, _ in flat for leaf in items]
     names = _input_names(parameters, given)
@@ -49,6 +54,7 @@ def capture(f: Callable[..., Any], /, *arguments: Any, **named: Any) -> Graph:
     def flat_function(placeholders: list[Array]) -> list[Array]:
         stand_ins = map(_stand_in, range(len(leaves)), leaves, placeholders)
         values = [trees.unflatten(form, [next(stand_ins) for _ in items]) for items, form in flat]
+        values = [dict(values[0])] if is_one_dict else values
         keywords = dict(zip(parameters[len(arguments) :], values[len(arguments) :]))
         outputs: list[Array] = []
         with numpy_stand_in(f, *values):

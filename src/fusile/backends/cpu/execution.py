@@ -182,6 +182,8 @@ class BoundPlan:
             array = (
                 slots[slot].view(np.uint8)[start : start + size].view(buffer.dtype).reshape(shape)
             )
+        elif buffer.data and buffer.dtype == dtypes.extent:
+            array = replace_sizes(buffer.data, self.sizes).array.reshape(shape)
         else:
             array = (self.program.constants[buffer] if buffer.data else slots[slot]).reshape(shape)
         array.flags.writeable = False
