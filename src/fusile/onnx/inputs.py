@@ -46,6 +46,12 @@ def expectation(ports: list[Port]) -> str:
     return "\n".join(["The model expects:", *lines]) if ports else "The model takes no inputs."
 
 
+def described(inputs: Mapping[str, Any]) -> str:
+    """The names and types of the first few tensors that a call was given."""
+    tensors = [(name, x) for name, x in inputs.items() if hasattr(x, "dtype")][:_LISTED]
+    return ", ".join(f"{printable(name)}: {Port(name, x.dtype, x.shape)}" for name, x in tensors)
+
+
 def unknown_name(what: str, name: object, names: Iterable[str]) -> str:
     """A message about a name that the model lacks, with the likeliest one that it has."""
     close = difflib.get_close_matches(str(name), list(map(str, names)), 1)

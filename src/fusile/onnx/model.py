@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from fusile.onnx import rewrites, values
 from fusile.onnx.compiled import CompiledCall, as_item
 from fusile.onnx.errors import InputError, ModelError, UnsupportedError, printable
 from fusile.onnx.files import Source, read_model
-from fusile.onnx.inputs import check_inputs, expectation, unify_sizes, unknown_name
+from fusile.onnx.inputs import check_inputs, described, expectation, unify_sizes, unknown_name
 from fusile.onnx.interpreter import Frame, Library
 from fusile.onnx.structure import Body, Node, Parser, Port, qualified, read_opsets
 from fusile.onnx.support import find_unsupported
@@ -133,7 +134,8 @@ class Model:
             watch(lambda: self.weights.revision)
             results = self._run(names, {name: as_item(x) for name, x in given.items()})
             return dict(zip(names, results))
-        results = self._compiled(given, names)(given)
+        with self._explaining(given):
+            results = self._compiled(given, names)(given)
         if Array in map(type, trees.flatten(list(given.values()))[0]):
             return dict(zip(names, map(_as_fusile, results)))
         if not all(type(result) is np.ndarray for result in results):
@@ -144,7 +146,8 @@ class Model:
     def program_for(self, inputs: Mapping[str, Any]) -> Any:
         """The program that a call would run, and the values of its symbols."""
         given, names = self._prepare(inputs, {}, None, None)
-        return self._compiled(given, names).program_for(given)
+        with self._explaining(given):
+            return self._compiled(given, names).program_for(given)
 
     def to_graph(self, inputs: Mapping[str, Any] | None = None) -> Graph:
         """The model with its weights as a `fusile.Graph`, which runs without the onnx package.
@@ -173,6 +176,20 @@ class Model:
             raise UnsupportedError(
                 f"the model uses what fusile does not support: {', '.join(self.unsupported)}"
             )
+
+    @contextlib.contextmanager
+    def _explaining(self, given: dict[str, Any]) -> Iterator[None]:
+        """Say whether the inputs or the model are at fault when a node rejects its operands."""
+        try:
+            yield
+        except (ValueError, TypeError, ArithmeticError) as error:
+            if not hasattr(error, "node") or isinstance(error, ModelError):
+                raise
+            if not isinstance(error, ValueError):
+                raise ModelError(f"the model is malformed at its {error}") from error
+            # Traced sizes have made-up names, so show the real ones.
+            expected = expectation(list(self.inputs.values()))
+            raise InputError(f"{error}; the inputs were {described(given)}\n{expected}") from error
 
     def _prepare(
         self, inputs: Any, named: dict[str, Any], outputs: Any, weights: Any

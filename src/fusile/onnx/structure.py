@@ -90,7 +90,7 @@ class Body:
 
 def qualified(domain: str, name: str, overload: str = "") -> str:
     """The name of an operator or a function."""
-    name = f"{name}:{overload}" if overload else name
+    name = f"{name}:{overload}" if overload else str(name)  # Bad UTF-8 arrives as bytes.
     return name if domain in ("", "ai.onnx") else f"{domain}.{name}"
 
 

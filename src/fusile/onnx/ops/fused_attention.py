@@ -182,6 +182,7 @@ def _cached(past: Array | None, new: Array, starts: Array, total: Size) -> Array
     """A cache, grown to ``total`` if it is shorter, with the new rows from each batch's start."""
     past = narrow(new, 2, 0, 0) if past is None else past
     room = surround(past, {2: (0, larger(total - past.shape[2], 0))})
+    room = xp.where(positions(room.shape[2], 2, 4) < along(starts, 0, 4), room, 0)
     return tensor_scatter(room, new, starts, axis=2)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fusile import ops as xp
-from fusile.dims import as_size
+from fusile.dims import as_size, exact_divide
 from fusile.ir import dtypes
 from fusile.lazy.array import Array
 from fusile.onnx import values
@@ -39,8 +39,8 @@ class _Axis:
 
     old: Size
     new: Size
-    grown: Any
-    shrunk: Any
+    grown: Size
+    shrunk: Size
     region: tuple[float, float] = (0.0, 1.0)
 
     def sources(self, mode: str) -> Array:
@@ -99,7 +99,7 @@ def _scaled(old: Size, scale: float) -> _Axis:
     # The float32 nearest to 0.7 is below it, yet ten elements are meant to become seven.
     ratio = Fraction(scale).limit_denominator(10_000)
     ratio = ratio if np.float32(ratio) == np.float32(scale) else Fraction(scale)
-    return _Axis(old, old * ratio.numerator // ratio.denominator, scale, 1)
+    return _Axis(old, old * ratio.numerator // ratio.denominator, *ratio.as_integer_ratio())
 
 
 def _plan(olds: Sizes, scales: Any, sizes: Sizes | None, policy: str) -> list[_Axis]:
@@ -151,10 +151,10 @@ def resize(
         if as_size(change.new) == as_size(change.old) and change.region == (0, 1):
             continue
         if is_legacy:
-            nearest_mode = "floor" if change.grown >= 1 else "ceil"
-        is_whole = type(change.grown) is float and change.grown.is_integer()
-        if mode == "nearest" and is_whole and (placement, nearest_mode) in _REPEATING:
-            y = repeated(y, axis, int(change.grown), change.new)
+            nearest_mode = "floor" if change.grown >= change.shrunk else "ceil"
+        times = exact_divide(as_size(change.grown), as_size(change.shrunk))
+        if mode == "nearest" and type(times) is int and (placement, nearest_mode) in _REPEATING:
+            y = repeated(y, axis, times, change.new)
             continue
         sources = change.sources(placement)
         if crops:
