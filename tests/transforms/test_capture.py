@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import operator
+import pickle
 
 import numpy as np
 import pytest
@@ -67,6 +68,7 @@ def test_a_lone_dict_names_the_inputs():
     graph = fx.capture(lambda batch: batch["b"] - batch["self"], {"self": VECTOR, "b": VECTOR})
     feeds = {"self": floats(2), "b": floats(2) + 1}
     np.testing.assert_allclose([graph(feeds), graph(**feeds)], 1, rtol=1e-6)
+    assert names_of(graph) == ["self", "b"]
     assert names_of(fx.capture(lambda *xs: xs, ROWS, ROWS)) == ["xs0", "xs1"]
 
 
@@ -174,6 +176,22 @@ def test_transforms_apply_to_a_graph(backend):
     batch = floats(2, 5, 3)
     expected = np.sin(batch @ weight).sum(axis=1)
     np.testing.assert_allclose(fx.jit(fx.vmap(graph))(batch), expected, atol=1e-5)
+
+
+def test_a_saved_graph_keeps_custom_derivatives(backend):
+    @fx.custom_vjp
+    def loud(x):
+        return x * x
+
+    loud.defvjp(lambda x: (x * x, x), lambda x, cotangent: (10 * x * cotangent,))
+    graph = fx.capture(lambda x, k: (fx.checkpoint(fx.sin)(loud(x)) * k).sum(), VECTOR, 1)
+    loaded, x = pickle.loads(pickle.dumps(graph)), floats(5)
+    gradient = fx.jit(fx.grad(loaded))
+    for k in (2, 3):
+        np.testing.assert_allclose(gradient(x, k), k * 10 * x * np.cos(x * x), rtol=1e-5)
+    fallbacks = fx.stats().fallbacks
+    np.testing.assert_allclose(loaded(x, 2), 2 * np.sin(x * x).sum(), rtol=1e-5)
+    assert fx.stats().fallbacks == fallbacks
 
 
 def test_a_graph_with_data_dependent_sizes_inside_another(backend):

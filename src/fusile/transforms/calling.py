@@ -15,10 +15,11 @@ from fusile.dims import Dim, Size, Symbol, require, solve, substitute, symbols_o
 from fusile.ir import Graph, Node, Params, Spec, dtypes, make_spec, replace_sizes, symbols_in
 from fusile.ir.text import printable
 from fusile.lazy import trees
-from fusile.lazy.array import Array, bind, read, spec_of, wrap
+from fusile.lazy.array import Array, read, spec_of, wrap
 from fusile.lazy.tracing import is_tracing, run_graph, trace_function
 from fusile.ops.operands import WEAK, as_array, checked_numpy, conform, scalar_array
 from fusile.runtime.caches import Cache
+from fusile.transforms.graphs import apply
 from fusile.transforms.jit import Jitted
 
 # The kinds of dtype that each kind of Python number can be given for.
@@ -143,7 +144,7 @@ def _where(size: Size, sizes: dict[Symbol, Size]) -> str:
 
 
 def _apply(node: Node, operands: list[Any], params: Params) -> Any:
-    return bind(node.primitive, *operands, **{name: _retraced(x) for name, x in params.items()})
+    return apply(node.primitive, operands, {name: _retraced(x) for name, x in params.items()})
 
 
 def _retraced(parameter: Any) -> Any:

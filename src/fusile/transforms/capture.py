@@ -22,6 +22,7 @@ from fusile.ops.operands import WEAK, as_array, checked_numpy
 from fusile.runtime import buffers
 from fusile.runtime.counters import totals
 from fusile.transforms.calling import join_name, leaves_with_paths
+from fusile.transforms.graphs import more_derivatives
 
 _FIX_IT = "fix its value first, with functools.partial or a lambda"
 
@@ -64,7 +65,8 @@ def capture(f: Callable[..., Any], /, *arguments: Any, **named: Any) -> Graph:
 
     totals.traces += 1
     scope = Scope()
-    with entering(None):
+    # The graph may be differentiated later, so it keeps custom derivatives and checkpoints.
+    with entering(None), more_derivatives(1):
         try:
             traced = trace_function(flat_function, specs, names=names, trace=Trace(scope))
         except TraceError as error:
