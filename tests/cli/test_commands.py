@@ -39,7 +39,7 @@ def test_inspect_shows_the_interface_the_plan_and_the_graph(fusile, model):
     assert report["outputs"]["best"]["type"] == "int64[batch]"
     assert (report["weight_bytes"], report["unsupported"]) == (56, [])
     assert {name.lower(): n for name, n in report["operations"].items()}["tanh"] == 1
-    assert "matmul" in "".join(report["plan"])
+    assert "0 fallbacks" in report["plan"][0] and "tanh" in "".join(report["plan"])
     assert re.search(r"ids +int64\[batch\]", fusile(f"inspect {model}"))
     assert fusile(f"inspect {model} --dot").startswith("digraph")
     assert "%x: float32[7, 3]" in fusile(f"inspect {model} --text -s batch=7")

@@ -74,8 +74,9 @@ class Graph:
     it with ``==`` (by structure), or save it.
     """
 
-    # `fusile.transforms` sets this: running a graph needs the layers above this one.
+    # `fusile.transforms` sets these: running a graph needs the layers above this one.
     call: ClassVar[Callable[..., Any]]
+    program_for: ClassVar[Callable[..., Any]]
 
     def __init__(
         self,

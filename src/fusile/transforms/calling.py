@@ -43,7 +43,8 @@ class _Callable:
         )
         self.jitted = Jitted(self.replay, (), open_axes)
 
-    def __call__(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    def arrays_for(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+        """The arguments of a call as one array for each input."""
         ordered = self._in_order(arguments, named)
         arrays = list(map(self._as_input, self.names, self.graph.input_specs, ordered))
         if not is_tracing():
@@ -51,7 +52,10 @@ class _Callable:
             if not self.checked.get(key):
                 self._sizes_for([make_spec(x.shape, dtypes.as_dtype(x.dtype)) for x in arrays])
                 self.checked.put(key, True)
-        outputs = self.jitted(*arrays)
+        return arrays
+
+    def __call__(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        outputs = self.jitted(*self.arrays_for(arguments, named))
         if self.graph.structure is None:
             return outputs[0] if len(outputs) == 1 else outputs
         return _put_together(self.graph.structure, iter(outputs))
@@ -186,10 +190,20 @@ def join_name(root: str, path: tuple[Any, ...]) -> str:
     return ".".join(map(str, (root, *path) if root else path))
 
 
-def _call(graph: Graph, /, *arguments: Any, **named: Any) -> Any:
+def _callable_of(graph: Graph) -> _Callable:
     if "_callable" not in vars(graph):
         vars(graph)["_callable"] = _Callable(graph)
-    return vars(graph)["_callable"](arguments, named)
+    return vars(graph)["_callable"]
 
 
-Graph.call = _call
+def _call(graph: Graph, /, *arguments: Any, **named: Any) -> Any:
+    return _callable_of(graph)(arguments, named)
+
+
+def _program_for(graph: Graph, /, *arguments: Any, **named: Any) -> Any:
+    """The program that a call would run, for `fusile.explain`."""
+    function = _callable_of(graph)
+    return function.jitted.program_for(*function.arrays_for(arguments, named))
+
+
+Graph.call, Graph.program_for = _call, _program_for
