@@ -82,8 +82,9 @@ def test_a_branch_on_data_is_compiled():
     assert retraces_and_fallbacks(proto, *feeds) == (0, [])
 
 
-BRANCHES_OF_TWO_SHAPES = """y = If(up) <then_branch = a () => (float r) { r = Concat<axis = 0>(x, x) },
-                                       else_branch = b () => (float r) { r = Neg(x) }> }"""
+BRANCHES_OF_TWO_SHAPES = """
+    y = If(up) <then_branch = a () => (float r) { r = Concat<axis = 0>(x, x) },
+                else_branch = b () => (float r) { r = Neg(x) }> }"""
 
 
 def test_a_flag_chooses_between_programs():
@@ -108,7 +109,8 @@ def test_loops_compile_once_for_any_number_of_steps():
             f = Cast<to = 1>(i)
             next = Add(h, f)
             row = Mul(next, x) }>
-        grown = Loop("", yes, x) <body = b (int64 i, bool go, float[n] h) => (bool again, float next) {
+        grown = Loop("", yes, x) <body = b (int64 i, bool go, float[n] h)
+                => (bool again, float next) {
             next = Add(h, h)
             size = ReduceL1<keepdims = 0>(next)
             limit = Constant<value_float = 100.0>()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fusile.ir import Literal
+from fusile.ir import Literal, dtypes
 from fusile.lazy.array import read
 from fusile.onnx import values
 from fusile.onnx.structure import Port
@@ -87,7 +87,7 @@ class CompiledCall:
             if name not in lifted and _is_short(port)
         }
         for name in lifted:
-            given, dtype = items[name], self._ports[name].dtype
+            given, dtype = items[name], self._ports[name].dtype or dtypes.int64
             is_array = type(given) is np.ndarray
             items[name] = Literal(given) if is_array else values.from_sizes(given, dtype)
         try:

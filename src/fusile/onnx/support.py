@@ -47,6 +47,6 @@ def _problems(node: Node) -> Iterator[str]:
         schema = schema_for(node.op, node.version)
         if schema is not None and schema.since_version > NEWEST_OPSET:
             yield f"{node.op} of opset {schema.since_version}"
-    if node.op == "Cast" and type(code := node.attributes.get("to")) is int:
-        if not is_supported(dtype := stored_dtype(code)):
-            yield f"dtype {dtype}"
+    code = node.attributes.get("to") if node.op == "Cast" else None
+    if type(code) is int and not is_supported(dtype := stored_dtype(code)):
+        yield f"dtype {dtype}"

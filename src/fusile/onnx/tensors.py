@@ -32,7 +32,7 @@ def stored_dtype(code: int) -> DType:
 
 @functools.cache
 def is_supported(dtype: DType) -> bool:
-    """Whether fusile has arrays of this dtype. It has no floats under 16 bits or integers under 8."""
+    """Whether fusile has this dtype. It has no floats under 16 bits or integers under 8."""
     return dtype in (*dtypes.NUMBERS, dtypes.string) or dtypes.is_bfloat16(dtype)
 
 

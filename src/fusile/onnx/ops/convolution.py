@@ -151,7 +151,7 @@ def _maximum_positions(x: Array, y: Array, grid: Geometry, column_major: int) ->
         is_best = is_best & (place == inside)
     total = math.prod(space)
     flat = sum(place * math.prod(space[i + 1 :]) for i, place in enumerate(clipped))
-    first = xp.min(xp.where(is_best, flat, total), axis=tuple(range(-rank, 0)))
+    first: Any = xp.min(xp.where(is_best, flat, total), axis=tuple(range(-rank, 0)))
     if column_major:
         first = sum(
             first // math.prod(space[i + 1 :]) % space[i] * math.prod(space[:i])

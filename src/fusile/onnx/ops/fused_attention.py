@@ -204,6 +204,6 @@ def rotary_embedding(
     if places.ndim < 2 and as_size(places.size) == 1:
         places = xp.reshape(places, (1, 1)) + positions(heads.shape[2])
     pairs = rotary_embedding_dim // 2 or cos.shape[1]
-    angles = (take(narrow(table, 1, 0, pairs), places, 0) for table in (cos, sin))
-    y = rotated(heads, *angles, interleaved)  # type: ignore[call-arg]
+    cos, sin = (take(narrow(table, 1, 0, pairs), places, 0) for table in (cos, sin))
+    y = rotated(heads, cos, sin, interleaved)
     return y if x.ndim == 4 else merge_heads(y)

@@ -63,7 +63,7 @@ def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
 
 
 def scatter(x: Array, indices: Sequence[Array], updates: Array, reduction: str = "none") -> Array:
-    """A copy of ``x`` with updates combined into the places that `gather` reads of its first axes."""
+    """A copy of ``x`` with updates combined into it, at indices along its first axes."""
     combine = choose(_COMBINERS, reduction, "reduction")
     indices = xp.broadcast_arrays(*indices)
     shape = (*indices[0].shape, *x.shape[len(indices) :])

@@ -153,7 +153,7 @@ def batch_norm(
             for old, new in zip((mean, variance), seen)
         )
         mean, variance = seen
-    factor = scale * xp.rsqrt(widened(variance) + epsilon)
+    factor = scale / xp.sqrt(widened(variance) + epsilon)
     if spatial and x.ndim > 1:
         factor, mean, bias = (along(vector, 1, x.ndim) for vector in (factor, mean, bias))
     return (cast((widened(x) - mean) * factor + bias, x.dtype), *running)
@@ -171,7 +171,7 @@ def fold_batch_norm(
     epsilon: float = 1e-5,
 ) -> Arrays:
     """The weight and bias of a convolution that includes the batch normalisation after it."""
-    factor = scale * xp.rsqrt(widened(variance) + epsilon)
+    factor = scale / xp.sqrt(widened(variance) + epsilon)
     offset = (-mean if bias is None else widened(bias) - mean) * factor + shift
     return cast(weight * along(factor, 0, weight.ndim), weight.dtype), cast(offset, weight.dtype)
 

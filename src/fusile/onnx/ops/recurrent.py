@@ -21,15 +21,24 @@ Function = Callable[[Array], Array]
 # From the direction's number, its activations, the projected input and the state, the next state.
 Cell = Callable[[int, Sequence[Function], Array, Arrays], Arrays]
 
+
+def _affine(x: Array, alpha: float = 1.0, beta: float = 0.0) -> Array:
+    return alpha * x + beta
+
+
+def _scaled_tanh(x: Array, alpha: float = 1.0, beta: float = 1.0) -> Array:
+    return alpha * xp.tanh(beta * x)
+
+
 # Each activation, and how many of alpha and beta it takes.
 _ACTIVATIONS: dict[str, tuple[Any, int]] = {
     "relu": (formulas.relu, 0),
     "tanh": (xp.tanh, 0),
     "sigmoid": (xp.sigmoid, 0),
-    "affine": (lambda x, alpha=1.0, beta=0.0: alpha * x + beta, 2),
+    "affine": (_affine, 2),
     "leakyrelu": (formulas.leaky_relu, 1),
     "thresholdedrelu": (formulas.thresholded_relu, 1),
-    "scaledtanh": (lambda x, alpha=1.0, beta=1.0: alpha * xp.tanh(beta * x), 2),
+    "scaledtanh": (_scaled_tanh, 2),
     "hardsigmoid": (formulas.hard_sigmoid, 2),
     "elu": (formulas.elu, 1),
     "softsign": (formulas.softsign, 0),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Callable
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def normalize(
     locale: str = "",
     stopwords: list[str] | None = None,
 ) -> Literal:
-    changes = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+    changes: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
     change = choose(changes, case_change_action, "case_change_action")
     key = changes["NONE" if is_case_sensitive else "LOWER"]
     dropped = set(map(key, stopwords or ()))

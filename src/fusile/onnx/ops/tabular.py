@@ -38,13 +38,13 @@ def rescale(x: Array, *, offset: Floats = None, scale: Floats = None) -> Array:
 
 @lowers("ai.onnx.ml.Normalizer")
 def normalize(x: Array, *, norm: str = "MAX") -> Array:
-    x, rows = cast(x, dtypes.float32), {"axis": -1, "keepdims": True}
+    x = cast(x, dtypes.float32)
     norms = {
-        "MAX": xp.max(x, **rows),
-        "L1": xp.sum(xp.abs(x), **rows),
-        "L2": xp.sqrt(xp.sum(x * x, **rows)),
+        "MAX": xp.max(x, axis=-1),
+        "L1": xp.sum(xp.abs(x), axis=-1),
+        "L2": xp.sqrt(xp.sum(x * x, axis=-1)),
     }
-    divisor = choose(norms, norm, "norm")
+    divisor = choose(norms, norm, "norm")[..., None]
     return x / xp.where(divisor == 0, 1, divisor)
 
 
