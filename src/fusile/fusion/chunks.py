@@ -38,7 +38,7 @@ def split_reductions(
     if size is None:
         return [nest]
 
-    chunk, within, value = in_chunks(first, size)
+    chunk, within, value = in_chunks(first, size, tuning)
     variables = (*nest.variables[:-1], chunk, *nest.variables[-1:])
     extents = tuple(map(extent, variables))
     address = (offset_of(tuple(v.dim for v in variables), dense_strides(extents)),)

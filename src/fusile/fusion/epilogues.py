@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 
-from fusile.dims import Shape, Size, Symbol, linear_in, product
+from fusile.dims import Shape, Size, Symbol, product
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Buffer, Expr, Load, Store
 from fusile.fusion.indices import estimate, loop_over, strides_in, unflatten
+from fusile.fusion.loops import stride_of
 from fusile.fusion.steps import TILE, LoopStep, Nest, Step, TemplateStep
 from fusile.ir import DType
 from fusile.ir import primitives as p
@@ -98,8 +99,8 @@ def _as_epilogue(nest: Nest, template: TemplateStep) -> Nest | None:
         return None
     sizes = matrix_shape(template)
     batch, row, column = variables = _variables(*sizes)
-    batch_index, row_index, column_index = (0 if v.limit == 1 else v.dim for v in variables)
-    flat = (batch_index * sizes[1] + row_index) * sizes[2] + column_index
+    batch_index, row_index = (0 if v.limit == 1 else v.dim for v in (batch, row))
+    flat = (batch_index * sizes[1] + row_index) * sizes[2] + column.dim
     order = [variable for variable, _ in reversed(digits)]
     values = dict(zip(order, unflatten(flat, tuple(map(e.extent, order)))))
     marker = Load(loads[0].dtype, (), _tile_address(row, column), tag=TILE)
@@ -107,7 +108,9 @@ def _as_epilogue(nest: Nest, template: TemplateStep) -> Nest | None:
         e.transform(nest.stores, lambda x, _: marker if x is loads[0] else None), values
     )
     for x in e.walk(stores):
-        slopes = [linear_in(size, column) for size in x.sizes]
-        if None in slopes or (type(x) in (Load, Store) and slopes[0][0] not in (0, 1)):  # type: ignore[index]
+        slopes = [stride_of(size, column) for size in x.sizes]
+        if None in slopes or (type(x) is Load and slopes[0] not in (0, 1)):
+            return None
+        if type(x) is Store and slopes[0] != 1:
             return None
     return Nest(variables, tuple(stores))

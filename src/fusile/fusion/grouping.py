@@ -232,9 +232,11 @@ class Grouping:
             return False
         repeats = any(self._needed_prefix(use, path) is None for use in uses for path in uses[use])
         if primitive in _REDUCTIONS or primitive is p.gather:
-            if len(uses) > 1 or repeats or next(iter(uses)).guards:
+            if len(uses) > 1 or repeats:
                 return False
             [(use, paths)] = uses.items()
+            if use.guards and (primitive is p.gather or not _is_unrolled(use)):
+                return False
             return primitive is p.gather or all(self._may_nest(node, use, path) for path in paths)
         work, reads = self.cones[node]
         if len(uses) == 1 and not repeats:
@@ -285,6 +287,8 @@ class Grouping:
                 return first, own[0].position
         if latest and latest is not first and self._are_siblings(node, latest):
             return latest, latest.position
+        if latest and latest is not first and self._reduces_rows_of(node, latest):
+            return latest, latest.position[: node.spec.ndim]
         group = self._new_group("plain", node, node.spec.shape)
         return group, group.position
 
@@ -330,6 +334,17 @@ class Grouping:
         shared = (x for x in node.inputs if x.primitive not in (p.broadcast, p.full))
         return node.primitive.family == "elementwise" and any(
             use.group is group for x in shared for use in self.uses[x]
+        )
+
+    def _reduces_rows_of(self, node: Node, group: Group) -> bool:
+        """Whether a node reduces the rows of an array that a group walks anyway."""
+        if node.primitive not in _REDUCTIONS or group.role != "plain" or node in group.gathers:
+            return False
+        [x], rank = node.inputs, node.spec.ndim
+        axes = node.params.get("axes", (node.params.get("axis"),))
+        trailing = sorted(axes) == list(range(rank, x.spec.ndim)) and node.spec.size != 1
+        return (
+            trailing and group.cost <= KERNEL_LIMIT and Use(group, group.position) in self.uses[x]
         )
 
     def _inline(self, node: Node, use: Use, paths: set[Path]) -> None:

@@ -78,7 +78,7 @@ def kernels_for(
     temporaries: list[tuple[DType, Size]] = []
 
     def new_slot(dtype: DType, count: Size) -> Slot:
-        temporaries.append((dtype, count))
+        temporaries.append((dtype, loops.revealed(count)))
         return Slot(slots + len(temporaries) - 1, dtype)
 
     nest = loops.merge_dense(loops.split_divided(nest))
@@ -178,12 +178,12 @@ def _parameterized(choice: Choice, tuning: Tuning) -> KernelCall:
     lane = None if choice.lane is None else renamer.variable(choice.lane)
     ordered = frozenset(map(renamer.variable, nest.ordered))
     kernel = Kernel(Nest(variables, stores, ordered), choice.parallel, lane, tuple(multiples))
-    shared: Sequence[Size] = [extent(variable) for variable in nest.variables[: choice.parallel]]
+    shared: Sequence[Size] = [loops.revealed(extent(v)) for v in nest.variables[: choice.parallel]]
     return KernelCall(
         kernel,
         tuple(slot.number for slot in renamer.slots),
-        tuple(value for _, value in renamer.parameters),
+        tuple(loops.revealed(value) for _, value in renamer.parameters),
         product(shared),
         shared[-1] if shared else 1,
-        work_of(nest),
+        loops.revealed(work_of(nest)),
     )

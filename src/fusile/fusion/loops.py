@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from fusile.dims import Size, Symbol, ceil_divide, exact_divide, linear_in, minimum, substitute
+from fusile.dims import (
+    Size,
+    Symbol,
+    ceil_divide,
+    exact_divide,
+    linear_in,
+    minimum,
+    substitute,
+    symbols_of,
+)
 from fusile.dims.expression import calls_in
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, Load, Store, extent
@@ -17,6 +26,7 @@ SHORT, UNROLLABLE = 4, 16
 _MOST_UNROLLED_COST = 700
 TILE_ROWS, TILE_COLUMNS = 64, 128
 _TILE_PADDING = 16
+_HIDDEN = "#"
 
 
 class Tuning(NamedTuple):
@@ -190,9 +200,17 @@ def unroll_last_axis(nest: Nest, longest: int) -> Nest:
     return Nest(nest.variables[:-1], tuple(stores), nest.ordered)
 
 
-def in_chunks(variable: Symbol, size: int) -> tuple[Symbol, Symbol, Size]:
+def revealed(size: Size) -> Size:
+    """A size with the numbers back that :func:`in_chunks` hid, so that they could not shape code."""
+    hidden = (symbol for symbol in symbols_of(size) if symbol.name.startswith(_HIDDEN))
+    return substitute(size, {symbol: int(symbol.name[1:]) for symbol in hidden})
+
+
+def in_chunks(variable: Symbol, size: int, tuning: Tuning) -> tuple[Symbol, Symbol, Size]:
     """A variable over chunks, one within a chunk, and the old variable in terms of those."""
     total = extent(variable)
+    if isinstance(total, int) and tuning.known(total) is None:
+        total = Symbol(f"{_HIDDEN}{total}").dim
     chunk = Symbol(variable.name + "c", limit=ceil_divide(total, size))
     whole = isinstance(total, int) and total % size == 0
     within = Symbol(
@@ -226,8 +244,8 @@ def tile_transposes(nest: Nest, tuning: Tuning) -> Nest:
         return nest
     if any(not store.free.issuperset(nest.variables) for store in nest.stores):
         return nest
-    rows, inner_row, row_value = in_chunks(row, TILE_ROWS)
-    columns, inner_column, column_value = in_chunks(column, TILE_COLUMNS)
+    rows, inner_row, row_value = in_chunks(row, TILE_ROWS, tuning)
+    columns, inner_column, column_value = in_chunks(column, TILE_COLUMNS, tuning)
     corner: dict[Symbol, Size] = {row: rows.dim * TILE_ROWS, column: columns.dim * TILE_COLUMNS}
 
     def stage(x: Expr, operands: list[Expr]) -> Expr | None:

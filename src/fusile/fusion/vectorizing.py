@@ -71,20 +71,9 @@ class _Counter:
 
     def _trips(self, variable: Symbol) -> int:
         size = extent(variable)
-        if isinstance(size, int) and self.tuning.known(size) is None:
+        if not e.variables_of(size) and self.tuning.known(size) is None:
             return TYPICAL_SIZE
-        # The length of a chunk is a minimum of its full size and what is left.
-        full = [
-            call.left
-            for call in calls_in(size)
-            if isinstance(call.left, int) and call.function == "min"
-        ]
-        full += [
-            call.right
-            for call in calls_in(size)
-            if isinstance(call.right, int) and call.function == "min"
-        ]
-        return max(full[-1] if full else estimate(size), 1)
+        return _longest(size)
 
     def _block(self, statements: Sequence[Statement], lane: Symbol | None) -> float:
         total = 0.0
@@ -119,12 +108,18 @@ class _Counter:
         return 1.5 * self.lanes * count
 
 
+def _longest(size: Size) -> int:
+    """The length of a chunk is the smaller of its full size and what is left."""
+    sides = [side for call in calls_in(size) for side in (call.left, call.right)]
+    return max([side for side in sides if isinstance(side, int)] or [estimate(size), 1])
+
+
 def work_of(nest: Nest) -> Size:
     """Roughly how many scalar operations a nest does."""
 
     def trips(variable: Symbol) -> Size:
         size = extent(variable)
-        return max(estimate(size), 1) if e.variables_of(size) else size
+        return _longest(size) if e.variables_of(size) else size
 
     def count(statements: Sequence[Statement]) -> Size:
         total: Size = 0

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fusile.ir import Graph, Node, input_node, make_spec, primitives, topological_order
+from fusile.ir.graph import params_key
 from fusile.lazy.values import Value
 from fusile.runtime import buffers
 from fusile.runtime.backend import Backend, Options, Runner, current_backend
@@ -220,19 +221,26 @@ def _compile_and_run(backend: Backend, order: list[Value]) -> None:
             form.append(value.spec)
             arrays.append(buffers.dense(value.inputs[0].data[value.params["index"]]))
         elif value.data is not None:
-            value.data = buffers.dense(value.data)
             dead = updates and value not in surviving and buffers.is_only_holder(value, "data")
             if dead and buffers.owns_memory(value.data):
                 donated[len(arrays)] = value
             form.append(value.spec)
-            arrays.append(value.data)
+            arrays.append(buffers.dense(value.data))
         elif value.primitive is primitives.full:
             # Scalars are arguments, so that a new value compiles nothing.
             form.append((value.primitive, value.spec))
             arrays.append(value.params["value"].array)
         else:
             operands = tuple([number[x] for x in value.inputs])
-            form.append((value.primitive, operands, value.source, *value.params.items()))
+            form.append(
+                (
+                    value.primitive,
+                    operands,
+                    value.source,
+                    params_key(value.params),
+                    *value.params.items(),
+                )
+            )
     positions = tuple(number[value] for value in outputs)
     options = Options(frozenset(donated), specialize=False)
     key = (backend, table.version, tuple(form), positions, options)
@@ -262,7 +270,7 @@ def _graph_of(form: list[Any], positions: tuple[int, ...]) -> Graph:
             inputs.append(input_node(make_spec((), entry[1].dtype)))
             nodes.append(Node(primitives.broadcast, inputs[-1:], {"shape": entry[1].shape}))
         else:
-            primitive, operands, source, *params = entry
+            primitive, operands, source, _, *params = entry
             nodes.append(Node(primitive, [nodes[x] for x in operands], dict(params), None, source))
     return Graph(inputs, [nodes[position] for position in positions])
 

@@ -171,6 +171,9 @@ def trace_function(
     inputs += [capture.placeholder for capture in captures]
     written = [position for position, x in enumerate(inputs) if finals[position] is not x]
     graph = trace.graph(inputs, outputs + [finals[position] for position in written])
+    # Placeholders refer back to the trace; that cycle must not keep arrays alive.
+    trace.captures.clear()
+    trace.examples.clear()
     return Traced(graph, [capture.array for capture in captures], written)
 
 

@@ -62,14 +62,8 @@ def trace_call(
     **options: Any,
 ) -> Traced:
     """`trace_function` for one that calls the user's code, which may be written for NumPy."""
-    trace = trace or Trace()
-    try:
-        with contextlib.nullcontext() if is_tracing() else numpy_stand_in(function, *arguments):
-            return trace_function(function, specs, trace=trace, **options)
-    finally:
-        # A trace and its values form a cycle, which must not keep the caller's data alive.
-        trace.examples.clear()
-        trace.captures.clear()
+    with contextlib.nullcontext() if is_tracing() else numpy_stand_in(function, *arguments):
+        return trace_function(function, specs, trace=trace, **options)
 
 
 def numeric_leaves(name: str, what: str, tree: Any) -> tuple[list[Any], Any]:

@@ -1,0 +1,155 @@
+"""Matmul and convolution against float64, at sizes around every tile and block edge."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import fusile as fx
+
+generator = np.random.default_rng(0)
+EDGES = [0, 1, 2, 3, 5, 6, 7, 11, 12, 13, 15, 16, 17, 31, 32, 33, 47, 63, 64, 65, 97, 127, 129, 193]
+DEPTHS = [*EDGES, 383, 384, 385, 769]
+
+
+def compiled(function, *arguments):
+    before = fx.stats()
+    result = function(*arguments)
+    assert fx.stats().fallbacks == before.fallbacks
+    assert fx.stats().launches > before.launches or not result.size
+    return result
+
+
+def assert_close(result, left, right, then=lambda x: x):
+    """Within the rounding that a sum of these products may have."""
+    unit = {2: 2.0**-8, 4: 2.0**-21, 8: 2.0**-50}[result.dtype.itemsize]
+    left, right = left.astype(np.float64), right.astype(np.float64)
+    expected = then(left @ right)
+    assert result.shape == expected.shape
+    assert (abs(result.astype(np.float64) - expected) <= unit * (abs(left) @ abs(right) + 2)).all()
+
+
+def random_sizes(count):
+    return [tuple(int(generator.choice(x)) for x in (EDGES, DEPTHS, EDGES)) for _ in range(count)]
+
+
+LAYOUTS = {
+    "plain": (lambda a, b: a @ b, lambda m, k, n: [(m, k), (k, n)]),
+    "left transposed": (lambda a, b: a.T @ b, lambda m, k, n: [(k, m), (k, n)]),
+    "right transposed": (lambda a, b: a @ b.T, lambda m, k, n: [(m, k), (n, k)]),
+    "strided": (lambda a, b: a[::2, ::-1] @ b[:, ::3], lambda m, k, n: [(2 * m, k), (k, 3 * n)]),
+    "broadcast": (lambda a, b: a @ b, lambda m, k, n: [(2, 1, m, k), (3, k, n)]),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "bfloat16"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_matmul(layout, dtype):
+    function, shapes = LAYOUTS[layout]
+    dtype, jitted = getattr(fx, dtype), fx.jit(function)
+    for sizes in [(20, 21, 22), (23, 24, 25), *random_sizes(60 if dtype == fx.float32 else 15)]:
+        a, b = (generator.standard_normal(shape).astype(dtype) for shape in shapes(*sizes))
+        result = compiled(jitted, a, b)
+        a, b = a.astype(np.float64), b.astype(np.float64)
+        unit = {2: 2.0**-8, 4: 2.0**-21, 8: 2.0**-50}[dtype.itemsize]
+        assert (
+            abs(result.astype(np.float64) - function(a, b)) <= unit * function(abs(a), abs(b))
+        ).all(), sizes
+
+
+@pytest.mark.parametrize("sizes", [*random_sizes(12), (1, 800, 700), (300, 1024, 1100)])
+def test_constant_weights_and_an_epilogue(sizes):
+    rows, depth, columns = sizes
+    x, w, b = (
+        generator.standard_normal(s).astype(np.float32)
+        for s in [(rows, depth), (depth, columns), columns]
+    )
+    result = compiled(fx.jit(lambda x: np.maximum(x @ w + b, 0)), x)
+    assert_close(result, x, w, lambda product: np.maximum(product + b, 0))
+
+
+def test_operands_are_not_copied_and_constants_are_packed_once():
+    a, b = (generator.standard_normal((1500, 1500)).astype(np.float32) for _ in range(2))
+    function = fx.jit(lambda a, b: a.T @ b[::-1].T)
+    start = fx.stats(reset_peak=True).live_bytes
+    function(a, b)
+    assert fx.stats().peak_bytes - start < 1.5 * a.nbytes
+    graph = fx.capture(lambda x: x @ b, fx.Spec(("n", 1500), fx.float32))
+    graph(a[:5])
+    start = fx.stats(reset_peak=True).live_bytes
+    assert_close(graph(a[:9]), a[:9], b)
+    assert fx.stats().peak_bytes - start < b.nbytes / 4
+
+
+@pytest.mark.parametrize("weights", ["argument", "constant", "seven bits"])
+@pytest.mark.parametrize("types", list(itertools.product([np.int8, np.uint8], repeat=2)))
+def test_bytes_sum_exactly(types, weights):
+    def product(a, b):
+        return a.astype(np.int32) @ b.astype(np.int32)
+
+    for rows, depth, columns in [(7, 1601, 70), (33, 64, 129), (1, 35, 17)]:
+        a, b = (
+            generator.choice([np.iinfo(t).min, np.iinfo(t).max, 1, 100], shape).astype(t)
+            for t, shape in zip(types, [(rows, depth), (depth, columns)])
+        )
+        b = b // 2 if weights == "seven bits" else b
+        if weights == "argument":
+            result = compiled(fx.jit(product), a, b)
+        else:
+            result = compiled(fx.jit(lambda a, b=b: product(a, fx.asarray(b))), a)
+        np.testing.assert_array_equal(result, product(a, b))
+
+
+def direct_convolution(x, weight, stride, padding, dilation, groups):
+    """One product for each place in the window, in float64."""
+    x = np.pad(x.astype(np.float64), [(0, 0), (0, 0), *padding])
+    window = weight.shape[2:]
+    space = [
+        (n - (k - 1) * d - 1) // s + 1 for n, k, s, d in zip(x.shape[2:], window, stride, dilation)
+    ]
+    grouped = weight.reshape(groups, -1, *weight.shape[1:])
+    total = 0
+    for tap in np.ndindex(*window):
+        region = [
+            slice(t * d, t * d + (n - 1) * s + 1, s)
+            for t, d, n, s in zip(tap, dilation, space, stride)
+        ]
+        inputs = x[(..., *region)].reshape(len(x), groups, weight.shape[1], *space)
+        total = total + np.einsum("ngc...,goc->ngo...", inputs, grouped[(..., *tap)])
+    return total.reshape(len(x), len(weight), *space)
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_convolution(seed):
+    draw = np.random.default_rng(seed)
+    rank, groups = 1 + seed % 3, int(draw.choice([1, 1, 1, 2, 9]))
+    inner, outer = (
+        int(draw.choice([1, 3, 16, 17, 65][: 5 if groups < 9 else 2])),
+        int(draw.choice([1, 7, 16, 65])),
+    )
+    window, stride, dilation = (draw.integers(1, top, rank).tolist() for top in (4, 3, 3))
+    padding = [tuple(pair) for pair in draw.integers(0, 3, (rank, 2)).tolist()]
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    weight = draw.standard_normal((groups * outer, inner, *window)).astype(np.float32)
+    if seed % 2:
+        function, extra = fx.jit(lambda x: fx.nn.conv(x, weight, **options)), ()
+    else:
+        function, extra = fx.jit(lambda x, w: fx.nn.conv(x, w, **options)), (weight,)
+    for batch in (2, 1):
+        x = draw.standard_normal(
+            (batch, groups * inner, *draw.integers(5, 40 // rank, rank))
+        ).astype(np.float32)
+        expected = direct_convolution(x, weight, **options)
+        np.testing.assert_allclose(compiled(function, x, *extra), expected, rtol=1e-4, atol=2e-4)
+
+
+def test_a_chain_of_convolutions_transposes_only_at_its_ends():
+    weights = [generator.standard_normal((32, 32, k, k)).astype(np.float32) / 20 for k in (3, 1, 3)]
+
+    def chain(x):
+        for weight in weights:
+            x = np.maximum(fx.nn.conv(x, weight, padding="same") + 1, 0)
+        return x
+
+    plan = fx.explain(chain, np.zeros((2, 32, 20, 20), np.float32))
+    assert plan.count("conv kernel") == 3 and plan.count("map kernel") == 2
