@@ -9,6 +9,7 @@ from fusile.backends.cpu.inline import Inline, inline, is_compiled
 from fusile.ir import Graph, Node, Primitive
 from fusile.ir import primitives as p
 from fusile.runtime.backend import Backend, Options, Program
+from fusile.runtime.checking import is_set
 from fusile.runtime.counters import count_fallback
 from fusile.runtime.dispatch import Rule, find_rule, rule
 
@@ -35,7 +36,7 @@ inline(p.barrier)(lambda x: x)
 class CpuBackend(Backend):
     """Compiles what it has inline rules for, and hands the rest to the ``numpy`` backend's rules."""
 
-    interprets_up_to = 2048
+    interprets_up_to = -1 if is_set("FUSILE_ALWAYS_COMPILE") else 2048
 
     def inline_rule(self, node: Node) -> Inline | None:
         """The rule by which a node is compiled, or None if it runs on arrays."""

@@ -16,7 +16,7 @@ from fusile.dims import Size, evaluate
 from fusile.fusion.indices import Placement
 from fusile.fusion.steps import HostStep
 from fusile.ir import dtypes, replace_sizes
-from fusile.runtime import buffers
+from fusile.runtime import buffers, checking
 from fusile.runtime.backend import Sizes
 from fusile.runtime.counters import totals
 from fusile.runtime.interpreter import bind_params, blame, make_private, run_rule
@@ -54,6 +54,8 @@ def _native_run() -> Any:
 
 class BoundPlan:
     """A compiled program with its sizes filled in. Many threads may run it at once."""
+
+    _checked_runs = 0
 
     def __init__(self, program: CompiledProgram, sizes: Sizes) -> None:
         self.program, self.sizes = program, sizes
@@ -111,6 +113,8 @@ class BoundPlan:
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Run the plan on dense arrays."""
+        if checking.mode.edges:
+            return self._run_checked(arrays)
         program, layout = self.program, self.layout
         if layout.pool is not threads.current.pool:
             layout = self.layout = self._lay_out(threads.pool())
@@ -131,12 +135,20 @@ class BoundPlan:
                 outputs[position] = buffers.copy_of(outputs[position].reshape(shape))
         return outputs
 
+    def _run_checked(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        from fusile.backends.cpu.checked import CheckedRun
+
+        edges = checking.mode.edges or ("end",)
+        edge = edges[self._checked_runs % len(edges)]
+        self._checked_runs += 1
+        return CheckedRun(self, edge).run(arrays)
+
     def _run_launches(self, slots: list[Any], layout: _Layout, first: int, last: int) -> None:
         totals.launches += last - first
         while first < last:
             first = self.native(id(slots), layout.address, layout.pool.address, first, last)  # type: ignore[misc]
             if self.may_fail and slots[self.program.report_slot][0]:
-                raise _error(
+                raise failure_of(
                     self.program.launches[first - 1], *slots[self.program.report_slot].tolist()
                 )
 
@@ -190,7 +202,8 @@ class BoundPlan:
         return array
 
 
-def _error(launch: Launch, number: int, index: int, size: int) -> Exception:
+def failure_of(launch: Launch, number: int, index: int, size: int) -> Exception:
+    """The error for what a kernel has reported."""
     axis, source = launch.failures[number - 1]
     error: Exception = IndexError(
         f"index {index} is out of bounds for axis {axis} with size {size}"

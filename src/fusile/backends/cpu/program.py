@@ -37,6 +37,7 @@ class CompiledProgram:
         self, backend: Backend, plan: Plan, output_specs: Sequence[Spec], tuning: Tuning
     ) -> None:
         self.backend, self.output_specs, self.aliases = backend, output_specs, plan.aliases
+        self.inputs, self.outputs = plan.inputs, plan.outputs
         self.steps: list[Launch | HostStep] = []
         for step in plan.steps:
             self.steps += [step] if isinstance(step, HostStep) else _launches(step, tuning)
