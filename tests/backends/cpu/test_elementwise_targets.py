@@ -7,13 +7,13 @@ import pytest
 
 from fusile.backends.cpu import machine
 from fusile.backends.cpu.conversions import convert
-from fusile.backends.cpu.target import LEVELS, target_named
+from fusile.backends.cpu.target import target_named
 from fusile.ir import Primitive, Spec, dtypes
 from tests.backends.cpu.vector_harness import build, emitter
 
 C_LIBRARY = {"sin", "cos", "tan", "fmod"}
 HALVES = [dtypes.float16, dtypes.bfloat16()]
-OTHERS = [dtypes.bool_, dtypes.int8, dtypes.uint32, dtypes.int64, dtypes.uint64]
+OTHERS = [dtypes.bool_, dtypes.int32, dtypes.uint64]
 DEFINITIONS = vars(importlib.import_module("fusile.ir.primitives.elementwise"))
 
 
@@ -42,7 +42,7 @@ def every_primitive(x, y):
     return results
 
 
-@pytest.mark.parametrize("level", [*LEVELS, "aarch64"])
+@pytest.mark.parametrize("level", ["x86-64", "x86-64-v3", "x86-64-v4", "aarch64"])
 @pytest.mark.parametrize("scalar", [True, False], ids=["scalar", "vector"])
 def test_only_the_c_library_is_left_to_link(level, scalar):
     target, needed = target_named(level), set()

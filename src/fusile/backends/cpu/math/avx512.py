@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fusile.backends.cpu.math.floats import from_bits, is_single
-from fusile.backends.cpu.vectors import Vector, join, select
+from fusile.backends.cpu.vectors import Vector, join
 
 _USUAL_ROUNDING = "i32 4"
 # Into [0.75, 1.5), without the sign, and NaN for a negative number.
@@ -21,9 +21,9 @@ def is_available(x: Vector) -> bool:
     return "avx512f" in x.function.target.features
 
 
-def scale(x: Vector, exponent: Vector, lowest: int) -> Vector:
-    """``x * 2**exponent``, rounded once. Lanes with an exponent below ``lowest`` skip it for 0."""
-    return _by_register(lambda x, n: select(n < lowest, 0, _unmasked("scalef", x, n)), x, exponent)
+def scale(x: Vector, exponent: Vector) -> Vector:
+    """``x * 2**exponent``, rounded once, for any whole exponent."""
+    return _by_register(lambda x, n: _unmasked("scalef", x, n), x, exponent)
 
 
 def exponent(x: Vector) -> Vector:

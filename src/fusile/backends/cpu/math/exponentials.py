@@ -35,7 +35,7 @@ def scale(x: Vector, count: Vector, field: Vector) -> Vector:
     results far below the subnormals become zero without one.
     """
     if avx512.is_available(x):
-        return avx512.scale(x, count, lowest=-exponent_bias(x) - fraction_bits(x))
+        return avx512.scale(select(count < -exponent_bias(x) - fraction_bits(x), 0, x), count)
     # Two factors reach the subnormals and infinity. At the lowest count both are exactly zero.
     half = shift_right(field, 1)
     return x * with_exponent_field(half) * with_exponent_field(field - half)
@@ -54,6 +54,16 @@ def exp(x: Vector) -> Vector:
     return scale(polynomial(rest, coefficients.EXP, 1), count, field)
 
 
+def precise_exp(x: Vector, low: Vector) -> Vector:
+    """``e**(x + low)`` to within 1 ULP, for a tiny ``low``."""
+    rest, count, field = reduce(clamp(x), 2 * exponent_bias(x))
+    return scale(_small_expm1(rest + low) + 1, count, field)
+
+
+def _small_expm1(x: Vector) -> Vector:
+    return multiply_add(x * x, polynomial(x, coefficients.EXPM1), x)
+
+
 def exp2(x: Vector) -> Vector:
     """``2**x``, exact for whole numbers."""
     x = clamp(x, 1)
@@ -65,9 +75,8 @@ def expm1(x: Vector) -> Vector:
     """``e**x - 1``."""
     bias = exponent_bias(x)
     rest, _, field = reduce(at_least(at_most(x, (bias + 1.25) * LN2), -40), bias - 1)
-    small = multiply_add(rest * rest, polynomial(rest, coefficients.EXPM1), rest)
     half = with_exponent_field(field)  # Half of 2**n, which itself may overflow.
-    return unless_tiny(x, multiply_add(half, small, half - 0.5) * 2)
+    return unless_tiny(x, multiply_add(half, _small_expm1(rest), half - 0.5) * 2)
 
 
 def unless_tiny(x: Vector, result: Vector) -> Vector:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from fusile.backends.cpu.math import avx512, coefficients
-from fusile.backends.cpu.math.exponentials import LN2, exp
+from fusile.backends.cpu.math.exponentials import LN2, precise_exp
 from fusile.backends.cpu.math.floats import (
     Table,
     bits,
@@ -114,6 +114,5 @@ def logaddexp(x: Vector, y: Vector) -> Vector:
     larger, smaller = x.larger(y), y.smaller(x)
     gap = select(x == y, 0, smaller - larger)  # Equal infinities have no difference.
     # The exponential magnifies what the subtraction lost, which is NaN beside an infinity.
-    lost = (smaller - gap - larger).smaller(1)
-    ratio = exp(gap)
-    return larger + log1p(multiply_add(ratio, lost, ratio))
+    lost = smaller - gap - larger
+    return larger + log1p(precise_exp(gap, select(abs(lost) < 1e-3, lost, 0)))
