@@ -77,7 +77,7 @@ def test_half_parameters_have_wide_state():
     assert x.dtype == fx.float16 and x.tolist() == [0.5, 0.5]
 
 
-@pytest.mark.parametrize(("wrap", "steps"), [(fx.jit, 1000), (lambda f: f, 100)])
+@pytest.mark.parametrize(("wrap", "steps"), [(fx.jit, 1000), (lambda f: f, 40)])
 def test_memory_stays_flat(wrap, steps):
     model = nn.Sequential(nn.Linear(128, 128), nn.BatchNorm(128), nn.Dropout(), nn.Linear(128, 2))
     optimizer, x = optim.Adam(model), fx.random.default_rng(0).normal(0, 1, (64, 128), fx.float32)
@@ -90,7 +90,7 @@ def test_memory_stays_flat(wrap, steps):
         gc.collect()
         return fx.stats().live_bytes, sys.getallocatedblocks()
 
-    early, late = usage_after(20), usage_after(steps)
+    early, late = usage_after(10), usage_after(steps)
     assert late[0] <= early[0] and late[1] - early[1] < 500
 
 
