@@ -57,12 +57,14 @@ def fuse_epilogues(steps: list[Step], outputs: list[Buffer]) -> list[Step]:
     """Merge each template with the elementwise step that is the only reader of its results."""
     readers = Counter([*outputs, *(buffer for step in steps for buffer in set(step.reads))])
     waiting: dict[Buffer, TemplateStep] = {}
+    # A write may be done in place, over an operand that the template would still be reading.
+    writes = {step.updates for step in steps if isinstance(step, LoopStep)}
     result: dict[Step, None] = {}
     for step in steps:
         if isinstance(step, TemplateStep):
             if step.node.primitive is not p.attention and readers[step.output.buffer] == 1:
                 waiting[step.output.buffer] = step
-        elif isinstance(step, LoopStep) and step.updates is None:
+        elif isinstance(step, LoopStep) and step.updates is None and step not in writes:
             # Of several candidates take the last, since the others' results are ready by then.
             candidates = [waiting[buffer] for buffer in step.reads if buffer in waiting]
             for template in sorted(candidates, key=steps.index, reverse=True):
