@@ -6,19 +6,38 @@ import os
 import threading
 from collections.abc import Callable
 
+_locks: list[threading.RLock] = []
+_forking = threading.local()
+
 
 def fork_safe_lock() -> threading.RLock:
-    """A module-level lock that ``fork`` waits for, so that a child never inherits half-done work.
-
-    Locks are taken before a fork in reverse order of creation. Higher layers are imported later
-    and take their locks first, so that is also the order in which running code takes them.
-    """
-    lock = threading.RLock()
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(
-            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-        )
+    """A module-level lock that ``fork`` waits for, so that a child inherits no half-done work."""
+    _locks.append(lock := threading.RLock())
     return lock
+
+
+def _take_all() -> None:
+    """Never wait for one lock while holding another, so that no order of locking can deadlock."""
+    _forking.held = held = []
+    while True:
+        for lock in _locks:
+            if not lock.acquire(blocking=False):
+                break
+            held.append(lock)
+        else:
+            return
+        _release_all()
+        lock.acquire()
+        held.append(lock)
+
+
+def _release_all() -> None:
+    while _forking.held:
+        _forking.held.pop().release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_release_all)
 
 
 def after_fork(reset: Callable[[], None]) -> None:

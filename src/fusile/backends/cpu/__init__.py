@@ -12,11 +12,14 @@ from fusile.runtime.backend import Backend, Options, Program
 from fusile.runtime.checking import is_set
 from fusile.runtime.counters import count_fallback
 from fusile.runtime.dispatch import Rule, find_rule, rule
+from fusile.runtime.locks import fork_safe_lock
 
 _CONTROL = (p.cond, p.while_loop, p.scan)
 _ANY_DTYPE = (p.input_, p.constant, p.result)
 # Each piece of a concatenation is a launch to plan; past this many, NumPy's copy is better.
 _MOST_PIECES = 256
+# Expressions are interned, and a fork must not catch the compiler half imported.
+_compiling = fork_safe_lock()
 
 
 def _to_numpy(backend: Backend, primitive: Primitive, /, *inputs: Any, **params: Any) -> Any:
@@ -62,9 +65,10 @@ class CpuBackend(Backend):
         return reference._replace(function=counted)
 
     def compile(self, graph: Graph, options: Options) -> Program:
-        from fusile.backends.cpu.compiler import compile_graph
+        with _compiling:
+            from fusile.backends.cpu.compiler import compile_graph
 
-        return compile_graph(self, graph, options)
+            return compile_graph(self, graph, options)
 
 
 backend = CpuBackend("cpu")
