@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fusile.lazy.array import Array
+from fusile.runtime.locks import fork_safe_import, fork_safe_lock
 
 _NAMESPACE = "fusile"
 _PLAIN_LEAVES = frozenset([Array, np.ndarray, int, float, bool, str])
 _seen: set[type] = set()
-_registering = threading.Lock()
+_registering = fork_safe_lock()
 
 
 @functools.cache
 def _optree() -> Any:
-    import optree
-
-    return optree
+    return fork_safe_import("optree")
 
 
 def register(

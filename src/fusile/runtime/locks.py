@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import threading
 from collections.abc import Callable
+from typing import Any
 
 _locks: list[threading.RLock] = []
 _forking = threading.local()
@@ -14,6 +16,15 @@ def fork_safe_lock() -> threading.RLock:
     """A module-level lock that ``fork`` waits for, so that a child inherits no half-done work."""
     _locks.append(lock := threading.RLock())
     return lock
+
+
+_importing = fork_safe_lock()
+
+
+def fork_safe_import(name: str) -> Any:
+    """Import a module on first use. A child forked in mid-import would wait for it for ever."""
+    with _importing:
+        return importlib.import_module(name)
 
 
 def _take_all() -> None:

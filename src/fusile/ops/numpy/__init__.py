@@ -6,17 +6,17 @@ Only the hooks are set up here. The functions behind them load on first use.
 from __future__ import annotations
 
 import functools
-import importlib
 from typing import Any
 
 from fusile.dims import SymbolicNumber
 from fusile.lazy.methods import IMPLEMENTATIONS
+from fusile.runtime.locks import fork_safe_import
 
 
 @functools.cache
 def loaded(module: str) -> Any:
     """A module of this package, imported when it is first needed."""
-    return importlib.import_module(f"{__name__}.{module}")
+    return fork_safe_import(f"{__name__}.{module}")
 
 
 def _array_ufunc(self: Any, ufunc: Any, method: str, /, *inputs: Any, **options: Any) -> Any:
