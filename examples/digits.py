@@ -43,11 +43,11 @@ def load(name):
 
 
 def network(side):
-    """Two rounds of convolution and pooling, then a dense layer."""
+    """Two rounds of convolution and pooling, then two dense layers."""
     return nn.Sequential(
         *(nn.Conv2d(1, 16, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Flatten(), nn.Linear(32 * (side // 4) ** 2, 10)),
+        *(nn.Flatten(), nn.Linear(32 * (side // 4) ** 2, 128), nn.ReLU(), nn.Linear(128, 10)),
     )
 
 
@@ -94,7 +94,7 @@ def main(arguments=None):
     batches = len(labels) // BATCH
     nn.manual_seed(0)
     model, rng = network(images.shape[-1]), fx.random.default_rng(1)
-    optimizer = optim.AdamW(model, optim.CosineDecay(0.01, steps=15 * batches, end=1e-4))
+    optimizer = optim.AdamW(model, optim.CosineDecay(0.005, steps=15 * batches, end=1e-4))
     run = {"model": model, "optimizer": optimizer, "rng": rng}
     losses = nn.load_checkpoint(checkpoint, run)["losses"] if options.resume else []
     if UNDER_MPI:
