@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fusile.dims import Shape, Size, Symbol, product
@@ -21,7 +22,7 @@ from fusile.fusion.indices import (
     strides_in,
     through_view,
 )
-from fusile.fusion.loops import SHORT, Tuning
+from fusile.fusion.loops import SHORT, SHORT_ROW, UNROLLABLE, Tuning
 from fusile.ir import Graph, Node, dtypes
 from fusile.ir import primitives as p
 
@@ -125,6 +126,14 @@ class Grouping:
     def _measure_cones(self, graph: Graph) -> dict[Node, tuple[int, frozenset[Node]]]:
         """For each node: what computing it afresh costs, and which full-size arrays that reads."""
         cones: dict[Node, tuple[int, frozenset[Node]]] = {}
+        readers = Counter(x for node in graph.nodes for x in set(node.inputs))
+
+        def as_operand(x: Node) -> tuple[int, frozenset[Node]]:
+            will_be_stored = (
+                readers[x] > 1 and cones[x][0] > _CHEAP and x.primitive.family != "view"
+            )
+            return (0, frozenset([x])) if will_be_stored else cones[x]
+
         for node in graph.nodes:
             primitive, fused = node.primitive, self.kinds[node] is Kind.FUSED
             if fused and (
@@ -133,8 +142,8 @@ class Grouping:
                 work = (
                     0 if primitive.family == "view" or primitive is p.full else cost_of(primitive)
                 )
-                work = min(work + sum(cones[x][0] for x in set(node.inputs)), KERNEL_LIMIT)
-                reads = frozenset().union(*(cones[x][1] for x in node.inputs[:_CHEAP]))
+                work = min(work + sum(as_operand(x)[0] for x in set(node.inputs)), KERNEL_LIMIT)
+                reads = frozenset().union(*(as_operand(x)[1] for x in node.inputs[:_CHEAP]))
                 cones[node] = (
                     work,
                     frozenset() if primitive is p.broadcast or work > _CHEAP else reads,
@@ -204,8 +213,9 @@ class Grouping:
     def _joins_inline(self, node: Node) -> bool:
         """Whether a concatenation is a choice among its pieces rather than a kernel for each."""
         axis, shape = node.params["axis"], node.spec.shape
-        is_short = axis == len(shape) - 1 and isinstance(shape[-1], int) and shape[-1] <= SHORT
-        return is_short or (len(node.inputs) <= _MOST_INLINED_PIECES and node not in self.stored)
+        width = self.tuning.known(product(shape[axis:])) or SHORT_ROW + 1
+        few = len(node.inputs) <= _MOST_INLINED_PIECES
+        return width <= UNROLLABLE or (few and (width <= SHORT_ROW or node not in self.stored))
 
     def _path_of(self, position: Position, group: Group) -> Path:
         free = {variable for index in position for variable in variables_of(index)}
@@ -268,7 +278,9 @@ class Grouping:
         down_columns = bool(wide) and wide[-1] not in axes
         if self.tuning.splits(length, down_columns, has_rows=bool(prefix)):
             return prefix == path == group.variables
-        return True
+        # Costly work on each row's result would run one lane at a time; on its own it fills vectors.
+        is_last = bool(prefix) and prefix == path == group.variables and not down_columns
+        return not (is_last and group.cost > 2 * _CHEAP and UNROLLABLE < (length or 256) <= 256)
 
     def _host_group(self, node: Node) -> tuple[Group, Position]:
         """A group to store a node in: its first consumer, a sibling, or a new one."""
@@ -290,7 +302,34 @@ class Grouping:
         if latest and latest is not first and self._reduces_rows_of(node, latest):
             return latest, latest.position[: node.spec.ndim]
         group = self._new_group("plain", node, node.spec.shape)
+        inner = [
+            v for axis in self._normalized_axes(node) for v in variables_of(group.position[axis])
+        ]
+        group.variables = (*(v for v in group.variables if v not in inner), *inner)
         return group, group.position
+
+    def _normalized_axes(self, root: Node) -> Sequence[int]:
+        """Short outer axes that are reduced and broadcast back, as in a softmax over channels.
+
+        With their loops innermost, the passes over them share one kernel and stay in the cache.
+        """
+        shape, pending = root.spec.shape, deque([root])
+        for _ in range(32):
+            if not pending:
+                break
+            node = pending.popleft()
+            if (
+                node.primitive is p.reduce
+                and node is not root
+                and node.inputs[0].spec.shape == shape
+            ):
+                axes = sorted(node.params["axes"])
+                length = self.tuning.known(product(shape[axis] for axis in axes)) or 1 << 30
+                width = self.tuning.known(product(shape[max(axes, default=0) + 1 :])) or 1 << 30
+                return axes if length <= 2 * SHORT_ROW and width > UNROLLABLE else ()
+            if node.primitive.family == "elementwise" or node.primitive in (p.broadcast, p.reshape):
+                pending += node.inputs
+        return ()
 
     def _none_before(self, node: Node, group: Group) -> bool:
         """Whether nothing up to and including ``group`` reads the node straight from memory."""

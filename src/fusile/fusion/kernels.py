@@ -14,7 +14,7 @@ from fusile.fusion import loops
 from fusile.fusion.chunks import split_reductions
 from fusile.fusion.epilogues import TILE_STRIDE
 from fusile.fusion.expressions import Buffer, Expr, Failure, Slot, extent
-from fusile.fusion.loops import SHORT, UNROLLABLE, Tuning
+from fusile.fusion.loops import SHORT, SHORT_ROW, UNROLLABLE, Tuning
 from fusile.fusion.steps import TILE, Nest
 from fusile.fusion.vectorizing import Choice, choose_vectors, work_of
 from fusile.ir import DType
@@ -22,6 +22,7 @@ from fusile.ir import DType
 _ACCESSES = (e.Load, e.Store, e.Transposed)
 # Kernels are told that an extent is a multiple of one of these, so that they need no tail.
 _MULTIPLES = (64, 32, 16, 8)
+_STREAMING_WORK = 1 << 20
 
 
 class Kernel(NamedTuple):
@@ -35,6 +36,8 @@ class Kernel(NamedTuple):
     parallel: int
     lane: Symbol | None
     multiples: tuple[tuple[Symbol, int], ...]
+    # Whether its arrays may be too large for the caches.
+    streams: bool
 
 
 class KernelCall(NamedTuple):
@@ -101,14 +104,17 @@ def _unrolled(nest: Nest, longest: int) -> Nest:
 @functools.lru_cache(maxsize=512)
 def epilogue_kernel(nest: Nest, tuning: Tuning) -> KernelCall:
     """The kernel for an abstract epilogue. Its template chooses the ranges of its loops."""
-    return _parameterized(Choice(nest, 0, nest.variables[-1]), tuning._replace(specialize=False))
+    return _parameterized(
+        Choice(nest, 0, nest.variables[-1]), tuning._replace(specialize=False), True
+    )
 
 
 class _Renamer:
     """Gives variables canonical names, and turns the sizes around them into parameters."""
 
-    def __init__(self, tuning: Tuning) -> None:
-        self.tuning = tuning
+    def __init__(self, tuning: Tuning, shared: Sequence[Symbol]) -> None:
+        # The callers of a kernel choose the ranges of the shared variables.
+        self.tuning, self.shared = tuning, shared
         self.variables: dict[Symbol, Symbol] = {}
         self.parameters: dict[tuple[Any, Size], Symbol] = {}
         self.slots: dict[Slot, Slot] = {}
@@ -122,7 +128,12 @@ class _Renamer:
 
     def variable(self, old: Symbol) -> Symbol:
         if old not in self.variables:
-            limit = self.size(extent(old), old, literal_up_to=-1)
+            longest = (
+                (SHORT_ROW if self.tuning.specialize else UNROLLABLE)
+                if old not in self.shared
+                else -1
+            )
+            limit = self.size(extent(old), old, literal_up_to=longest)
             self.variables[old] = Symbol(f"v{len(self.variables)}", limit=limit)
         return self.variables[old]
 
@@ -137,9 +148,7 @@ class _Renamer:
         total: Size = 0
         for moving in sorted(coefficients, key=lambda atoms: [atom.text for atom in atoms]):
             if moving:
-                term = self.parameter(
-                    moving, coefficients[moving], UNROLLABLE if self.tuning.specialize else SHORT
-                )
+                term = self.parameter(moving, coefficients[moving], UNROLLABLE)
             else:
                 term = self.parameter(role, coefficients[moving], literal_up_to)
             total = total + term * product(self._atom(atom) for atom in moving)
@@ -166,8 +175,9 @@ class _Renamer:
         return type(x)(x.dtype, tuple(operands), sizes, tuple(map(self.variable, x.binds)), tag)
 
 
-def _parameterized(choice: Choice, tuning: Tuning) -> KernelCall:
-    nest, renamer = choice.nest, _Renamer(tuning)
+def _parameterized(choice: Choice, tuning: Tuning, in_template: bool = False) -> KernelCall:
+    nest = choice.nest
+    renamer = _Renamer(tuning, nest.variables if in_template else nest.variables[: choice.parallel])
     variables = tuple(map(renamer.variable, nest.variables))
     stores = tuple(e.transform(nest.stores, renamer.expression))
     multiples = []
@@ -177,7 +187,11 @@ def _parameterized(choice: Choice, tuning: Tuning) -> KernelCall:
         multiples += [(new, multiple) for multiple in itertools.islice(fitting, 1)]
     lane = None if choice.lane is None else renamer.variable(choice.lane)
     ordered = frozenset(map(renamer.variable, nest.ordered))
-    kernel = Kernel(Nest(variables, stores, ordered), choice.parallel, lane, tuple(multiples))
+    work = loops.revealed(work_of(nest))
+    streams = not in_template and (tuning.known(work) or _STREAMING_WORK) >= _STREAMING_WORK
+    kernel = Kernel(
+        Nest(variables, stores, ordered), choice.parallel, lane, tuple(multiples), streams
+    )
     shared: Sequence[Size] = [loops.revealed(extent(v)) for v in nest.variables[: choice.parallel]]
     return KernelCall(
         kernel,
@@ -185,5 +199,5 @@ def _parameterized(choice: Choice, tuning: Tuning) -> KernelCall:
         tuple(loops.revealed(value) for _, value in renamer.parameters),
         product(shared),
         shared[-1] if shared else 1,
-        loops.revealed(work_of(nest)),
+        work,
     )

@@ -19,11 +19,14 @@ from fusile.dims.expression import calls_in
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, Load, Store, extent
 from fusile.fusion.steps import Nest
+from fusile.ir import dtypes
 from fusile.ir import primitives as p
 
 # An axis this short is unrolled; one up to `UNROLLABLE` is if that looks faster.
 SHORT, UNROLLABLE = 4, 16
 _MOST_UNROLLED_COST = 700
+# A row up to this long is a few vectors, with no loop of its own.
+SHORT_ROW = 64
 TILE_ROWS, TILE_COLUMNS = 64, 128
 _TILE_PADDING = 16
 _HIDDEN = "#"
@@ -158,6 +161,8 @@ def unroll_reductions(nest: Nest, longest: int) -> Nest:
     """Write out reductions over fixed short axes, so that vectors can run along another."""
 
     def unroll(x: Expr, operands: list[Expr]) -> Expr | None:
+        if type(x) is e.ArgReduce:
+            return _unrolled_search(x, operands[0], longest)
         if type(x) is not e.Reduce:
             return None
         body, kept = operands[0], list(x.binds)
@@ -174,6 +179,24 @@ def unroll_reductions(nest: Nest, longest: int) -> Nest:
         return e.Reduce(x.dtype, (body,), (), tuple(kept), x.tag) if kept else body
 
     return nest._replace(stores=tuple(e.transform(nest.stores, unroll)))
+
+
+def _unrolled_search(x: Expr, body: Expr, longest: int) -> Expr | None:
+    [variable] = x.binds
+    if not isinstance(count := extent(variable), int) or not 0 < count <= longest:
+        return None
+    terms = [e.with_values([body], {variable: index})[0] for index in range(count)]
+    if _size_of(terms) > _MOST_UNROLLED_COST // 2:
+        return None
+    best, place = terms[0], e.constant(0, x.dtype)
+    for index, term in enumerate(terms[1:], 1):
+        ordered = (term, best) if x.tag[0] == "maximum" else (best, term)
+        stays = e.apply(p.less_equal, *ordered, dtype=dtypes.bool_)
+        if body.dtype.kind == "f":
+            stays = e.apply(p.bitwise_or, stays, e.apply(p.isnan, best, dtype=dtypes.bool_))
+        best = e.apply(p.select, stays, best, term)
+        place = e.apply(p.select, stays, place, e.constant(index, x.dtype))
+    return place
 
 
 def unroll_last_axis(nest: Nest, longest: int) -> Nest:

@@ -330,8 +330,9 @@ def _store(placement: Placement, position: Position, value: Expr) -> Expr:
 
 
 def _in_order(group: Group, order: Sequence[int] | None) -> list[Symbol]:
-    axes = range(len(group.shape)) if order is None else order
-    return [variable for axis in axes for variable in e.variables_of(group.position[axis])]
+    if order is None:
+        return list(group.variables)
+    return [variable for axis in order for variable in e.variables_of(group.position[axis])]
 
 
 def _layout_of_loads(values: Sequence[Expr], group: Group) -> list[int] | None:
@@ -350,5 +351,5 @@ def _layout_of_loads(values: Sequence[Expr], group: Group) -> list[int] | None:
             strides = iter(abs(estimate(stride)) for stride in parts[0])
             keys = [float("inf") if size == 1 else next(strides) for size in group.shape]
             order = sorted(range(len(keys)), key=lambda axis: -keys[axis])
-            return None if _in_order(group, order) == list(group.variables) else order
+            return None if _in_order(group, order) == list(loop_over(group.shape)[0]) else order
     return None

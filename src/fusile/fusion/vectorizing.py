@@ -10,7 +10,7 @@ from fusile.dims.expression import calls_in
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, extent
 from fusile.fusion.indices import TYPICAL_SIZE, estimate
-from fusile.fusion.loops import SHORT, Tuning, stride_of
+from fusile.fusion.loops import SHORT_ROW, UNROLLABLE, Tuning, stride_of
 from fusile.fusion.schedule import Loop, Statement, arrange
 from fusile.fusion.steps import Nest
 
@@ -43,13 +43,23 @@ def choose_vectors(nests: Sequence[Nest], tuning: Tuning) -> Choice:
     choices = []
     for nest in nests:
         depth = parallel_depth(nest)
-        choices.append(Choice(nest, depth, None))
-        if any(x.binds and type(x) not in (e.Load, e.Store) for x in e.walk(nest.stores)):
+        folds = any(isinstance(x, e.Reduce | e.Scan) for x in e.walk(nest.stores))
+        # Threads do not split a short row, if there are rows to share instead.
+        is_short = (
+            depth > 1
+            and (tuning.known(extent(nest.variables[depth - 1])) or SHORT_ROW + 1) <= SHORT_ROW
+        )
+        whole_rows = is_short and depth == len(nest.variables) and not folds
+        choices.append(Choice(nest, depth - whole_rows, None))
+        if folds:
             for lane in reversed(nest.variables[:depth]):
                 # The last shared variable is the one whose ranges a thread walks.
                 shared = [v for v in nest.variables[:depth] if v is not lane]
                 variables = (*shared, lane, *nest.variables[depth:])
-                choices.append(Choice(nest._replace(variables=variables), depth, lane))
+                whole_rows = (
+                    depth > 1 and (tuning.known(extent(lane)) or SHORT_ROW + 1) <= SHORT_ROW
+                )
+                choices.append(Choice(nest._replace(variables=variables), depth - whole_rows, lane))
     if len(choices) == 1:
         return choices[0]
     return min(choices, key=lambda choice: _Counter(choice, tuning).total())
@@ -101,10 +111,20 @@ class _Counter:
             return count / 2
         indirect = any(lane in operand.free for operand in x.operands[: len(x.binds)])
         stride = None if indirect else stride_of(x.sizes[0], lane)  # type: ignore[arg-type]
-        if stride == count or stride in (0, -1):
-            return count * (1 + count // 2)
-        if type(x) is e.Load and stride in range(SHORT + 1):
-            return 2 * stride  # type: ignore[operator, return-value]
+        if stride in (0, -1):
+            return 1
+        if (
+            isinstance(stride, int)
+            and 0 < stride <= UNROLLABLE
+            and (type(x) is e.Load or stride == count)
+        ):
+            # The shuffles for each column: one for each halving, and one for each vector left.
+            halvings = (stride & -stride).bit_length() - 1
+            return (
+                count
+                * (halvings + (stride >> halvings))
+                * (1 if self.lanes == 16 or stride == 1 else 2)
+            )
         return 1.5 * self.lanes * count
 
 

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusile.backends.cpu.builder import Function
+from fusile.backends.cpu.interleaving import columns_of, rows_of
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.vectors import Vector, join
 from fusile.dims import Size, Symbol, symbols_of
 from fusile.dims.expression import Call, sorted_terms
-from fusile.fusion.loops import SHORT, stride_of
+from fusile.fusion.loops import stride_of
 from fusile.ir import dtypes
 
 
@@ -100,7 +101,7 @@ class Position:
         if stride == 0:
             allowed = shared if each is None else both(shared, mask.any())  # type: ignore[union-attr]
             return (base + self.first(address)).load(1, allowed)
-        if stride not in (-1, 1) and (mask is not None or stride not in range(SHORT + 1)):
+        if stride not in (-1, 1):
             allowed = both(mask, shared)
             return base.gather(
                 self.each(address), None if allowed is None else allowed.splat(lanes)
@@ -111,20 +112,22 @@ class Position:
             start = start.unless(~shared, self.function.zeros(base.dtype))
         if stride == 1:
             return start.load(lanes, mask)
-        if stride == -1:
-            backward = range(lanes - 1, -1, -1)
-            return start.load(lanes, None if mask is None else mask.shuffle(backward)).shuffle(
-                backward
-            )
-        assert isinstance(stride, int)
-        # Whole vectors, the last moved back so that it ends on the last element that is wanted.
-        back = stride - 1
-        pieces = [
-            (start + (piece * lanes - back * (piece == back))).load(lanes)
-            for piece in range(stride)
-        ]
-        wanted = (lane * stride for lane in range(lanes))
-        return join(pieces).shuffle([place + back * (place >= back * lanes) for place in wanted])
+        backward = range(lanes - 1, -1, -1)
+        return start.load(lanes, None if mask is None else mask.shuffle(backward)).shuffle(backward)
+
+    def load_columns(self, base: Pointer, address: Size, stride: int, span: int) -> list[Vector]:
+        """The first ``span`` columns of the rows, ``stride`` long, that start at an address."""
+        start, lanes = base + self.first(address), self.lanes
+        if span == stride and base.dtype.itemsize == 1:
+            return columns_of(start.load(lanes * stride), stride)
+        # The last vector is moved back, so that it ends on the last element that surely exists.
+        back = stride - span
+        pieces = [(start + piece * lanes).load(lanes) for piece in range(stride - 1)]
+        last = (start + ((stride - 1) * lanes - back)).load(lanes)
+        pieces.append(
+            last.shuffle([(lane + back) % lanes for lane in range(lanes)]) if back else last
+        )
+        return columns_of(join(pieces), stride)
 
     def store(
         self, base: Pointer, address: Size, guards: Sequence[Size], values: Sequence[Vector]
@@ -141,11 +144,8 @@ class Position:
         elif stride == count == 1:
             (base + self.first(address)).store(values[0].splat(lanes), mask)
         elif stride == count and mask is None:
-            rows = join([value.splat(lanes) for value in values])
-            for piece in range(count):
-                places = range(piece * lanes, (piece + 1) * lanes)
-                mixed = rows.shuffle([place % count * lanes + place // count for place in places])
-                (base + self.first(address) + piece * lanes).store(mixed)
+            for piece, rows in enumerate(rows_of([value.splat(lanes) for value in values])):
+                (base + self.first(address) + piece * rows.lanes).store(rows)
         else:
             self._store_by_lane(base, address, values)
 

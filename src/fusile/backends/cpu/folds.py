@@ -114,13 +114,14 @@ class Best(Accumulator):
 
     def add(self, value: Vector, mask: Vector | None, index: Vector) -> None:
         pieces = value.split(self.lanes) if self.along else [value.splat(self.lanes)]
+        masks = mask.split(self.lanes) if self.along and mask is not None else []
         for number, piece in enumerate(pieces):
             best = self.total.value
             better = ~(piece <= best if self.operator == "maximum" else piece >= best)
             if self.dtype.kind == "f":
                 better &= best == best
-            if self.along and mask is not None:
-                better &= mask
+            if masks:
+                better &= masks[number]
             self.total.value = select(better, piece, best)
             self.place.value = select(better, index + number * self.lanes, self.place.value)
 

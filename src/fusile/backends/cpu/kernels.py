@@ -22,7 +22,7 @@ from fusile.fusion import expressions as e
 from fusile.fusion.epilogues import TILE_STRIDE
 from fusile.fusion.expressions import Buffer, Failure
 from fusile.fusion.kernels import Kernel, KernelCall
-from fusile.fusion.schedule import Loop, Statement, arrange
+from fusile.fusion.schedule import Loop, Statement
 from fusile.fusion.steps import TILE
 from fusile.ir import Node, dtypes
 
@@ -71,7 +71,7 @@ def kernel_module(kernel: Kernel, target: Target) -> tuple[Module, Emitter]:
     function = kernel_function(module)
     buffers, parameters, begin, end, scratch, report = function.arguments
     emitter = Emitter(function, kernel, buffers, parameters, scratch, report)
-    statements = arrange(kernel.nest)
+    statements = emitter.statements
     if kernel.parallel:
         _walk_range(emitter, statements, kernel.nest.variables[: kernel.parallel], begin, end)
     else:
@@ -161,7 +161,7 @@ def launch_kernel(
         if folds
         else "map"
     )
-    in_vectors = kernel.lane is not None or (
+    in_vectors = kernel.lane in kernel.nest.variables[: kernel.parallel] or (
         not folds and kernel.parallel == len(kernel.nest.variables)
     )
     configure = _configure_vectors if in_vectors else _configure_rows
@@ -186,7 +186,7 @@ def epilogue_module(kernel: Kernel, target: Target) -> Module:
     dtype = next(x.dtype for x in e.walk(kernel.nest.stores) if x.tag is TILE)
     emitter.bases[TILE] = tile.to(dtype) + -(row * stride + column)
     emitter.position.values.update({TILE_STRIDE: stride, kernel.nest.variables[0]: batch})
-    statements = arrange(kernel.nest)
+    statements = emitter.statements
     for _ in range(2):  # The outermost block, and the body of the loop over batches.
         *before, loop = statements
         emitter.block(before)

@@ -12,13 +12,16 @@ from fusile.backends.cpu.builder import Function
 from fusile.backends.cpu.conversions import convert
 from fusile.backends.cpu.inline import builtin_emitter
 from fusile.backends.cpu.memory import Pointer
+from fusile.backends.cpu.prefetching import Prefetcher
 from fusile.backends.cpu.vectors import Vector, select
+from fusile.backends.cpu.widths import widths_of
 from fusile.dims import Size, Symbol, symbols_of
+from fusile.dims.expression import terms_of
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, extent
 from fusile.fusion.kernels import Kernel
-from fusile.fusion.loops import TILE_PITCH, TILE_ROWS, stride_of
-from fusile.fusion.schedule import Fold, Loop, Restore, Save, Statement
+from fusile.fusion.loops import TILE_PITCH, TILE_ROWS, UNROLLABLE
+from fusile.fusion.schedule import Fold, Loop, Restore, Save, Statement, arrange
 from fusile.fusion.vectorizing import runs_in_vectors
 from fusile.ir import DType, dtypes
 from fusile.ir import primitives as p
@@ -64,13 +67,21 @@ class Emitter:
         for symbol in sorted(set().union(*map(symbols_of, sizes)), key=str):
             if symbol.name[0] == "p":
                 self.position.values[symbol] = (parameters + int(symbol.name[1:])).load()
-        self._serial: Symbol | None = None
+        self._columns: dict[Any, set[int]] = {}
+        for x in found:
+            if type(x) is e.Load and len(x.sizes) == 1:
+                column = terms_of(x.sizes[0]).get((), 0)
+                self._columns.setdefault((x.tag, x.sizes[0] - column), set()).add(column)
+        self.statements = arrange(kernel.nest)
+        self._prefetcher = Prefetcher(kernel, self.statements)
 
     @contextmanager
     def inside(self, variable: Symbol, index: Vector) -> Iterator[None]:
         """Write the body of a loop, whose values are gone after it."""
         outer = self.position, self.values
-        self.position, self.values = self.position.at({variable: index}), dict(self.values)
+        self.position = self.position.at({variable: index})
+        # Rows that were loaded whole are not kept: the loop may reuse a symbol of their address.
+        self.values = {x: value for x, value in self.values.items() if isinstance(x, Expr)}
         yield
         self.position, self.values = outer
 
@@ -94,17 +105,11 @@ class Emitter:
         """Write a loop over part of its range, in vectors if it is the one for that."""
         for x in loop.folds:
             self.accumulators[x] = self._start(x, loop)
-        lanes, width = self._widths(loop) if self._is_vector_loop(loop) else (1, 1)
-        if lanes == 1:
+        if not self._is_vector_loop(loop):
             with self.function.loop(start, stop) as index, self.inside(loop.variable, index):
-                outer, self._serial = (
-                    self._serial,
-                    loop.variable if self.position.lanes > 1 else None,
-                )
-                self.block(loop.body)
-                self._serial = outer
+                self._body(loop)
         else:
-            self._vector_loop(loop, self.function.integer(start), stop, lanes, width)
+            self._vector_loop(loop, self.function.integer(start), stop)
         for x in loop.folds:
             self.values[x] = self.accumulators.pop(x).finish()
 
@@ -115,40 +120,26 @@ class Emitter:
         in_order = loop.is_leaf and any(map(folds.keeps_order, folded))
         return not in_order and runs_in_vectors(loop, self.kernel.lane, self.kernel.nest.ordered)
 
-    def _widths(self, loop: Loop) -> tuple[int, int]:
-        """The lanes of a vector loop's tail, and of its main part, which may span registers."""
-        inside = list(_expressions_in(loop))
-        data = [
-            x for x in inside if loop.variable in x.free and type(x) not in (e.Index, e.Checked)
-        ]
-        sizes = [
-            4 if dtypes.is_half(x.dtype) else x.dtype.itemsize for x in data if x.dtype.kind != "b"
-        ]
-        widest = max(sizes, default=1 if data else 8)
-        size = max(min(sizes, default=widest), widest // 2)
-        lanes = self.function.target.vector_bytes // size
-        work = sum(map(e.cost, inside)) * widest // size
-        folding = not loop.is_leaf or any(isinstance(s, Fold) for s in loop.body)
-        gathers = any(
-            type(x) in (e.Load, e.Store) and x.binds and loop.variable in x.operands[0].free
-            for x in inside
-        )
-        registers = 4 if folding and work <= 12 else 2 if work <= 96 else 1
-        if gathers or any(type(x) is e.Scan for x in loop.folds):
-            registers = 1
-        return lanes, lanes * registers
-
-    def _vector_loop(self, loop: Loop, start: Vector, stop: Vector, lanes: int, width: int) -> None:
-        function = self.function
+    def _vector_loop(self, loop: Loop, start: Vector, stop: Vector) -> None:
+        function, count = self.function, extent(loop.variable)
+        lanes, width, dense = widths_of(loop, function.target)
+        is_scan = any(type(x) is e.Scan for x in loop.folds)
+        is_shared = loop.variable in self.kernel.nest.variables[: self.kernel.parallel]
+        if (
+            isinstance(count, int)
+            and 1 < count <= 4 * lanes
+            and dense
+            and not is_scan
+            and not is_shared
+        ):
+            # A short row of fixed length is one wide vector under a constant mask.
+            width = max(1 << (count - 1).bit_length(), lanes)
+            return self._vector_body(loop, start, width, None if width == count else count)
         multiple = dict(self.kernel.multiples).get(loop.variable, 1)
         has_tail = multiple < lanes
         width = width if has_tail else min(width, multiple)
         # With cheap masks, one masked loop is as fast as a main part and a tail, and half the code.
-        simple = all(
-            type(x) not in (e.Load, e.Store) or self._is_dense(x, loop)
-            for x in _expressions_in(loop)
-        )
-        if not (has_tail and width == lanes and simple and "avx512bw" in function.target.features):
+        if not (has_tail and width == lanes and dense and "avx512bw" in function.target.features):
             end = stop - ((stop - start) & (width - 1)) if has_tail else stop
             with function.loop(start, end, width) as index:
                 self._vector_body(loop, index, width, None)
@@ -157,24 +148,29 @@ class Emitter:
             with function.loop(start, stop, lanes) as index:
                 self._vector_body(loop, index, lanes, stop - index)
 
-    def _is_dense(self, x: Expr, loop: Loop) -> bool:
-        return stride_of(x.sizes[0], loop.variable) in (0, 1)
-
-    def _vector_body(self, loop: Loop, index: Vector, lanes: int, remaining: Vector | None) -> None:
+    def _vector_body(
+        self, loop: Loop, index: Vector, lanes: int, remaining: Vector | int | None
+    ) -> None:
         with self.inside(loop.variable, index):
             position = self.position
             position.lane, position.lanes, position.active = loop.variable, lanes, lanes
             if remaining is not None:
                 position.mask = self.function.first_lanes(remaining, lanes)
-                position.active = remaining.smaller(lanes)
-            self.block(loop.body)
+                position.active = (
+                    remaining if isinstance(remaining, int) else remaining.smaller(lanes)
+                )
+            self._body(loop)
+
+    def _body(self, loop: Loop) -> None:
+        self._prefetcher.fetch(loop, self.position, self.bases)
+        self.block(loop.body)
 
     def _start(self, x: Expr, loop: Loop) -> folds.Accumulator:
         innermost = loop
         while innermost.variable is not x.binds[-1]:
             innermost = next(s for s in reversed(innermost.body) if isinstance(s, Loop))
         along = self._is_vector_loop(innermost)
-        lanes = self._widths(innermost)[0] if along else self.position.lanes
+        lanes = widths_of(innermost, self.function.target).tail if along else self.position.lanes
         kind = (
             folds.Running
             if type(x) is e.Scan
@@ -243,13 +239,19 @@ class Emitter:
 
     def _load(self, x: Expr) -> Vector:
         position, base, address = self._addressed(x), self.bases[x.tag], x.sizes[0]
-        if self._serial in x.free and position.mask is None and position.stride(address) == 1:
-            # Walking down columns defeats the hardware's prefetcher: fetch the next lanes' turn.
-            ahead = (base + position.first(address)).to(dtypes.uint8)
-            span = position.lanes * x.dtype.itemsize
-            for line in range(0, span, 64):
-                (ahead + (max(span, 256) + line)).prefetch(level=2)
-        return position.load(base, address, x.sizes[1:])
+        stride = position.stride(address)
+        is_plain = position.mask is None and len(x.sizes) == 1 and not x.binds
+        if not (is_plain and stride in range(2, min(UNROLLABLE, position.lanes) + 1)):
+            return position.load(base, address, x.sizes[1:])
+        # Short rows are loaded whole, once for all the loads that pick their columns.
+        column = terms_of(address).get((), 0)
+        columns = self._columns[x.tag, address - column]
+        first = min(other for other in columns if column - other < stride)
+        key: Any = (x.tag, address - column + first)
+        if key not in self.values:
+            span = max(other for other in columns if other - first < stride) - first + 1
+            self.values[key] = position.load_columns(base, key[1], stride, span)
+        return self.values[key][column - first]
 
     def _store(self, x: e.Store) -> None:
         values = [self.values[value] for value in x.values]
@@ -289,11 +291,3 @@ class Emitter:
 
     def _tileload(self, x: Expr) -> Vector:
         return self.position.load(self.values[x.operands[0]], x.sizes[0])
-
-
-def _expressions_in(loop: Loop) -> Iterator[Expr]:
-    for statement in loop.body:
-        if isinstance(statement, Loop):
-            yield from _expressions_in(statement)
-        elif isinstance(statement, Expr | Restore):
-            yield statement if isinstance(statement, Expr) else statement.value

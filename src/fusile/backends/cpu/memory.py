@@ -35,6 +35,12 @@ class Pointer:
         """The same address, for another dtype."""
         return Pointer(self.function, self.text, dtype)
 
+    def opaque(self) -> Pointer:
+        """The same address in a register of its own; LLVM would derive it anew in each iteration."""
+        return Pointer(
+            self.function, self.function.emit(f'call ptr asm "", "=r,0"({self})'), self.dtype
+        )
+
     def address(self) -> Vector:
         """The address as an integer."""
         return Vector(self.function, self.function.pure(f"ptrtoint {self} to i64"), dtypes.int64)

@@ -95,7 +95,7 @@ def tile_module(target: Target, arithmetic: Arithmetic, rows: int, vectors: int)
     span = lanes * arithmetic.depth
     zero = function.constant(0, total, lanes)
     sums = [[function.variable(zero) for _ in range(vectors)] for _ in range(rows)]
-    starts = [left + left_stride * row for row in range(rows)]
+    starts = [(left + left_stride * row).opaque() for row in range(rows)]
     places = [
         [result + result_stride * row + lanes * column for column in range(vectors)]
         for row in range(rows)

@@ -1,0 +1,56 @@
+"""How many lanes a vector loop takes at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fusile.backends.cpu.target import Target
+from fusile.fusion import expressions as e
+from fusile.fusion.expressions import Expr
+from fusile.fusion.loops import stride_of
+from fusile.fusion.schedule import Fold, Loop, Restore
+from fusile.ir import dtypes
+
+
+class Widths(NamedTuple):
+    """The lanes of a loop's tail, and of its main part, which may span several registers.
+
+    ``dense`` says that every access is to consecutive elements, or to one.
+    """
+
+    tail: int
+    main: int
+    dense: bool
+
+
+def expressions_in(loop: Loop) -> Iterator[Expr]:
+    """All that a loop and those inside it compute or read back."""
+    for statement in loop.body:
+        if isinstance(statement, Loop):
+            yield from expressions_in(statement)
+        elif isinstance(statement, Expr | Restore):
+            yield statement if isinstance(statement, Expr) else statement.value
+
+
+def widths_of(loop: Loop, target: Target) -> Widths:
+    """Fill registers with the narrowest data, and use several where that hides latency cheaply."""
+    inside, variable = list(expressions_in(loop)), loop.variable
+    data = [x for x in inside if variable in x.free and type(x) not in (e.Index, e.Checked)]
+    sizes = [
+        4 if dtypes.is_half(x.dtype) else x.dtype.itemsize for x in data if x.dtype.kind != "b"
+    ]
+    widest = max(sizes, default=1 if data else 8)
+    size = max(min(sizes, default=widest), widest // 2)
+    lanes, work = target.vector_bytes // size, sum(map(e.cost, inside)) * widest // size
+    dense = all(
+        stride_of(x.sizes[0], variable) in (0, 1)
+        and not any(variable in y.free for y in x.operands[: len(x.binds)])
+        for x in inside
+        if type(x) in (e.Load, e.Store)
+    )
+    folding = not loop.is_leaf or any(isinstance(statement, Fold) for statement in loop.body)
+    registers = 4 if folding and work <= 12 else 2 if work <= 200 else 1
+    if (not dense and work > 12) or any(type(x) is e.Scan for x in loop.folds):
+        registers = 1
+    return Widths(lanes, lanes * (registers if dense else min(registers, 2)), dense)
