@@ -302,6 +302,8 @@ class Lowering:
                     inner[:-1], key=lambda axis: -abs(estimate(operands[0].strides[axis]))
                 )
                 order = [*outer, rank - 1]
+        elif node.spec.dtype.kind == "i":
+            operands = [self._strided(_before_cast(x)) for x in node.inputs]
         else:
             operands = [self._strided(x) for x in node.inputs]
         self.placements[node] = Placement.dense(node, order)
@@ -315,6 +317,18 @@ def copied_buffer(step: LoopStep) -> Buffer | None:
     value = store.operands[-1]
     is_copy = type(value) is Load and value.sizes == store.sizes and not value.binds
     return value.tag if is_copy and value.tag.count == store.tag.count else None
+
+
+def _before_cast(node: Node) -> Node:
+    """The same views of what was cast. Integer tiles take bytes, even if the cast is stored too."""
+    views = []
+    while node.primitive.family == "view":
+        views.append(node)
+        node = node.inputs[0]
+    node = node.inputs[0]
+    for view in reversed(views):
+        node = Node(view.primitive, [node], view.params, None, view.source)
+    return node
 
 
 def _is_under_reduction(x: Expr, root: Expr) -> bool:
