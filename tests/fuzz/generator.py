@@ -30,8 +30,9 @@ def generate(rng, variants):
         with contextlib.suppress(*REFUSALS):
             rng.choice(weighted)(draft)
     read = {name for step in draft.steps for name in step.reads}
-    outputs = [name for name in draft.names if name not in read or draft.chance(0.08)]
-    outputs = [name for name in outputs if name[0] == "v"][-4:]
+    shared = rng.choice((0, 0.1, 0.4))
+    outputs = [name for name in draft.names if name not in read or draft.chance(shared)]
+    outputs = [name for name in outputs if name[0] == "v"][-6:]
     written = [step.operands[0] for step in draft.steps if not step.name]
     outputs += [name for name in written if draft.chance(0.5)]
     program = Program(tuple(draft.steps), tuple(outputs or draft.names[-1:]), draft.chance(0.6))

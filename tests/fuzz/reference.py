@@ -8,6 +8,7 @@ comparing two numbers that lie within each other's slack. So a mismatch is alway
 import functools
 import itertools
 import types
+import warnings
 
 import numpy as np
 
@@ -75,7 +76,8 @@ class Reference:
             raise Unsuitable
         operands = [self.values[name] for name in step.operands]
         slacks = [self.slacks[name] for name in step.operands]
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             result = getattr(self, "_" + step.rule)(step, operands, slacks)
         if step.name:
             value, slack = result

@@ -1,0 +1,68 @@
+"""All kinds of code are generated for every target, and need only what we link them with."""
+
+import subprocess
+import sys
+import types
+
+import numpy as np
+import pytest
+
+import fusile as fx
+from fusile.backends.cpu import machine, runner
+from fusile.backends.cpu.target import host_target, target_named
+from fusile.runtime.backend import current_backend
+from tests.backends.cpu.test_elementwise_targets import undefined_symbols
+from tests.processes import ROOT, run
+
+# The C library's, Python's, and our own transposes.
+LINKED = {
+    *("sin", "cos", "tan", "fmod", "memcpy", "memset", "sched_yield"),
+    *("PyThread_acquire_lock", "PyThread_release_lock"),
+    *(f"transpose{width}" for width in (1, 2, 4, 8)),
+}
+
+
+def program(x, half, bytes_, at, images, filters):
+    target = x * 1
+    target[at] = x[at] // 3
+    return (
+        *(fx.softmax(x, axis=1), x.sum(axis=0), x.argmax(), fx.cumulative_sum(x, axis=1), target),
+        *(x.T + x, fx.pad(half, 1) * 2, bytes_[:, ::2].max(axis=0), fx.tanh(x @ x.T + 1)),
+        *(x[:2] @ x.T, half @ half, bytes_.astype("int32") @ bytes_.astype("int32")),
+        *(fx.nn.attention(x, x, x, causal=True), fx.nn.conv(images, filters, padding=1)),
+    )
+
+
+def print_undefined_symbols(level):
+    """Plan and compile for another processor, with a linker that only takes notes."""
+
+    def load(module, imports=None, counts=True):
+        assert module.target == target_named(level)
+        print(*undefined_symbols(machine.object_code(module)))
+        return types.SimpleNamespace(addresses=dict.fromkeys(module.functions, 1))
+
+    for name, module in list(sys.modules.items()):
+        if name.startswith("fusile") and hasattr(module, "host_target"):
+            module.host_target = lambda: target_named(level)
+    machine.load = load
+    load(runner.runner_module(target_named(level)))
+    squares = [np.zeros((100, 100), dtype) for dtype in ("float32", "float16", "int8")]
+    others = np.zeros(9, int), np.zeros((1, 8, 9, 9), "f4"), np.zeros((8, 8, 3, 3), "f4")
+    current_backend().program(fx.capture(program, *squares, *others))
+
+
+@pytest.mark.parametrize("level", ["x86-64", "x86-64-v4", "aarch64"])
+def test_kernels_templates_and_the_runner_have_no_unresolved_symbols(level):
+    call = f"print_undefined_symbols({level!r})"
+    needed = set(run("tests.backends.cpu.test_targets", call).split())
+    assert {"PyThread_acquire_lock", "transpose4"} <= needed <= LINKED
+
+
+@pytest.mark.skipif(not host_target().is_x86, reason="needs an x86-64 processor")
+def test_the_kernel_tests_pass_at_the_baseline_level(monkeypatch):
+    monkeypatch.setenv("FUSILE_TARGET", "x86-64")
+    monkeypatch.setenv("FUSILE_CHECKING", "1")
+    paths = ["tests/backends/cpu/templates", "tests/fuzz/test_found.py"]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *paths]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]

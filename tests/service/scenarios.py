@@ -1,0 +1,201 @@
+"""Things that a service does, each meant for a process of its own. They assert their outcome."""
+
+import multiprocessing
+import os
+import resource
+import threading
+import time
+
+import numpy as np
+
+import fusile as fx
+from fusile.backends.cpu import machine
+
+ROWS = np.arange(600_000, dtype=np.float32).reshape(-1, 100) % 7
+
+
+@fx.jit
+def row_totals(x, scale):
+    return (x * scale).sum(axis=1)
+
+
+def is_right(scale=2.0):
+    return bool((row_totals(ROWS, scale) == ROWS.sum(axis=1) * scale).all())
+
+
+def _work_in_child():
+    lazy = np.asarray(fx.asarray(ROWS).max(axis=0) + 1)
+    os._exit(0 if is_right() and (lazy == 7).all() else 1)
+
+
+def _fork_and_work():
+    child = multiprocessing.get_context("fork").Process(target=_work_in_child)
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def workers(method):
+    fx.set_num_threads(3)
+    assert is_right()
+    with multiprocessing.get_context(method).Pool(2) as pool:
+        results = pool.starmap_async(row_totals, [(ROWS, 1.0), (ROWS[:77], 3.0)]).get(100)
+    assert (results[0] == ROWS.sum(axis=1)).all()
+    assert (results[1] == ROWS[:77].sum(axis=1) * 3).all()
+    assert is_right()
+
+
+def fork_while_compiling():
+    """Forks land in the first imports, in traces, in LLVM, in lazy evaluation and in kernels."""
+    done, results = threading.Event(), []
+
+    def compile_for_ever(lazily):
+        while not done.is_set():
+            count = len(results) + 1
+
+            def function(x, count=count):
+                return sum(x[i : 5000 + i] for i in range(count)).sum()
+
+            total = function(fx.asarray(ROWS)) if lazily else fx.jit(function)(ROWS)
+            results.append(abs(float(total) / function(ROWS) - 1) < 1e-4)
+
+    others = [threading.Thread(target=compile_for_ever, args=(x,), daemon=True) for x in (0, 1)]
+    for thread in others:
+        thread.start()
+    for pause in (0.002, 0.02, 0.05, 0.01):
+        time.sleep(pause)
+        _fork_and_work()
+    done.set()
+    for thread in others:
+        thread.join()
+    assert results and all(results)
+
+
+def long_plan():
+    """Minutes of kernels in one call, for the parent to interrupt."""
+
+    @fx.jit
+    def powers(x):
+        for _ in range(500):
+            x = x @ x
+        return x
+
+    for size in (64, 65):
+        powers(np.eye(size))
+    large = np.eye(1500)
+    try:
+        print("running", flush=True)
+        powers(large)
+    except KeyboardInterrupt:
+        print("interrupted", flush=True)
+    assert is_right()
+
+
+def idle():
+    fx.set_num_threads(4)
+    assert is_right() and threading.active_count() == 4
+    time.sleep(0.5)
+    before = time.process_time()
+    time.sleep(0.5)
+    assert time.process_time() - before < 0.02
+    assert is_right()
+
+
+def crowded():
+    """Eight threads on one core take not much more processor time than one thread."""
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    seconds = []
+    for count in (1, 8):
+        fx.set_num_threads(count)
+        assert is_right()
+        start = time.process_time()
+        for _ in range(300):
+            row_totals(ROWS, 2.0)
+        seconds.append(time.process_time() - start)
+    assert seconds[1] < 5 * seconds[0], seconds
+
+
+def exit_while_busy():
+    def call_for_ever():
+        while True:
+            row_totals(ROWS, 2.0)
+
+    fx.set_num_threads(3)
+    assert is_right()
+    for _ in range(2):
+        threading.Thread(target=call_for_ever, daemon=True).start()
+    time.sleep(0.05)
+
+
+def compiles():
+    """Print how many kernels this process had to build."""
+    assert is_right()
+    print(fx.stats().compiles)
+
+
+def compiles_with_a_full_disk():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+    compiles()
+
+
+def resident_megabytes():
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[1]) * resource.getpagesize() / 2**20
+
+
+def _assert_flat(step, count):
+    """Once caches have filled, nothing grows but the allocator's own noise."""
+    for index in range(count // 3):
+        step(index)
+    before = resident_megabytes()
+    for index in range(count // 3, count):
+        step(index)
+    print(f"{before:.1f} MiB, then {resident_megabytes():.1f} MiB")
+    assert resident_megabytes() - before < 2
+
+
+def changing_calls(count):
+    @fx.jit
+    def function(x, scale, shift):
+        y = np.tanh(x * scale) + shift
+        return y / y.sum(axis=1, keepdims=True)
+
+    rng = np.random.default_rng(0)
+
+    def step(index):
+        rows, columns = rng.integers(5, 150, 2)
+        function(ROWS[:rows, :columns], index * 0.001, index)
+
+    _assert_flat(step, count)
+    assert fx.stats().traces <= 4
+
+
+def lazy_loop(count):
+    state = [fx.zeros(5000), fx.zeros(())]
+
+    def step(index):
+        state[0] = state[0] * 0.5 + index
+        state[1] += 1
+
+    _assert_flat(step, count)
+    assert (state[0][0].item(), state[1].item()) == (2 * count - 4, count)
+
+
+def executable_bytes():
+    """The size of all generated code: executable memory that maps no file."""
+    with open("/proc/self/maps") as file:
+        spans = [words[0] for words in map(str.split, file) if "x" in words[1] and len(words) == 5]
+    return sum(int(end, 16) - int(start, 16) for start, end in (x.split("-") for x in spans))
+
+
+def many_kernels():
+    from fusile.backends.cpu import kernels
+
+    machine._loaded.capacity = 4
+    sizes = []
+    for number in range(40):
+        assert fx.jit(lambda x, number=number: x + number)(np.zeros(3))[0] == number
+        kernels._compiled.cache_clear()  # As if each kernel had pushed out an old one.
+        sizes.append(executable_bytes())
+    assert 0 < sizes[-1] <= sizes[15] + 4 * resource.getpagesize(), sizes
