@@ -44,6 +44,37 @@ def test_shape_arithmetic_leaves_one_trace_for_all_sizes():
     assert retraces_and_fallbacks(proto, *feeds) == (0, [])
 
 
+def test_sizes_that_are_computed_in_floats_stay_symbolic():
+    proto = parse("""m (float[1, 2, h, w] x) => (float y) {
+        space = Shape<start = 2>(x)
+        floats = Cast<to = 1>(space)
+        factors = Constant<value_floats = [1.5, 4.0]>()
+        three = Constant<value_float = 3.0>()
+        grown = Mul(floats, factors)
+        thirds = Div(grown, three)
+        whole = Ceil(thirds)
+        new = Cast<to = 7>(whole)
+        longest = ReduceMax(new)
+        front = Shape<end = 2>(x)
+        sizes = Concat<axis = 0>(front, new)
+        resized = Resize<mode = "linear">(x, "", "", sizes)
+        ones = ConstantOfShape<value = float[1] {1}>(longest)
+        y = Add(resized, ones) }""")
+    feeds = [{"x": normal(1, 2, h, w)} for h, w in [(4, 6), (5, 7), (9, 11)]]
+    assert retraces_and_fallbacks(proto, *feeds) == (0, [])
+
+
+def test_a_branch_on_a_size_can_be_saved():
+    proto = parse("""m (float[n] x) => (float y) {
+        n = Size(x)
+        two = Constant<value_int = 2>()
+        is_long = Greater(n, two)
+        y = If(is_long) <then_branch = a () => (float r) { r = Neg(x) },
+                         else_branch = b () => (float r) { r = Abs(x) }> }""")
+    graph = agrees(proto, {"x": normal(2)}, {"x": normal(3)}).to_graph()
+    assert [graph(x=np.ones(n, np.float32))["y"][0] for n in (2, 3)] == [1, -1]
+
+
 def test_sizes_in_a_short_input_stay_symbolic():
     proto = parse("m (float[n] x, int64[1] k) => (float y, int64 i) { y, i = TopK(x, k) }")
     feeds = [{"x": normal(9), "k": np.array([k])} for k in (1, 4, 7)]

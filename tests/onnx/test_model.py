@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -191,6 +192,15 @@ def test_vmap(model, backend):
     batches = normal(5, 4, 3)
     y = fx.vmap(lambda x: model(x=x, ids=IDS)["y"])(batches)
     assert_close(np.asarray(y), expected(batches))
+
+
+def test_threads_share_a_model(model):
+    def run(rows):
+        return model(x=X[:rows], ids=IDS[:rows])["y"]
+
+    counts = [1, 2, 3, 4] * 8
+    with ThreadPoolExecutor(4) as pool:
+        assert_close(list(pool.map(run, counts)), [expected()[:rows] for rows in counts])
 
 
 def test_pickles(model):

@@ -34,7 +34,7 @@ class CompiledCall:
     def __call__(self, inputs: dict[str, Any]) -> Any:
         while self._obstacle is None:
             try:
-                return self._state[0](*self._arguments(inputs))
+                return self._through(Jitted.__call__, inputs)
             except _LiftError as error:
                 self._lift(error)
         count_fallback(self._obstacle)
@@ -44,7 +44,7 @@ class CompiledCall:
         """The program that a call would run, and the values of its symbols."""
         while True:
             try:
-                return self._state[0].program_for(*self._arguments(inputs))
+                return self._through(Jitted.program_for, inputs)
             except _LiftError as error:
                 if not error.names:
                     raise error.reason from None
@@ -76,9 +76,11 @@ class CompiledCall:
 
         self._state = (Jitted(traced, (), open_axes), order, lifted)
 
-    def _arguments(self, inputs: dict[str, Any]) -> list[Any]:
-        _, order, lifted = self._state
-        return [_as_numbers(inputs[name]) if name in lifted else inputs[name] for name in order]
+    def _through(self, method: Callable[..., Any], inputs: dict[str, Any]) -> Any:
+        jitted, order, lifted = self._state  # One read, since another thread may rearrange.
+        return method(
+            jitted, *[_as_numbers(inputs[x]) if x in lifted else inputs[x] for x in order]
+        )
 
     def _trace(self, items: dict[str, Any], lifted: frozenset[str]) -> Any:
         short = {

@@ -13,6 +13,10 @@ from fusile.onnx.tensors import is_supported, stored_dtype
 
 # The lowerings follow the standard up to here. An operator that changed later is refused.
 NEWEST_OPSET = 29
+# These take constants of dtypes that fusile has no arrays of.
+_WIDENING = {"Cast", "CastLike", "DequantizeLinear", "Identity"} | {
+    f"com.microsoft.{name}" for name in ("DequantizeLinear", "GatherBlockQuantized")
+}
 
 
 def find_unsupported(graph: Body, functions: Mapping[str, Body]) -> list[str]:
@@ -23,6 +27,11 @@ def find_unsupported(graph: Body, functions: Mapping[str, Body]) -> list[str]:
             found.add(f"type {port.kind}")
         elif port.dtype is not None and not is_supported(port.dtype):
             found.add(f"dtype {port.dtype}")
+    stored = {name: x.array.dtype for name, x in graph.constants.items()}
+    narrow = {name: dtype for name, dtype in stored.items() if not is_supported(dtype)}
+    for node in graph.walk() if narrow else ():
+        if node.op not in _WIDENING:
+            found.update(f"dtype {narrow[name]}" for name in node.inputs if name in narrow)
     pending, called = [graph], set()
     while pending:
         for node in pending.pop().walk():
@@ -43,6 +52,10 @@ def _problems(node: Node) -> Iterator[str]:
     for name in node.attributes:
         if not lowering.accepts(name):
             yield f"{node.op} with the attribute {name}"
+    if not lowering.takes(len(node.inputs)):
+        count = max((i for i, name in enumerate(node.inputs, 1) if name), default=0)
+        if not lowering.takes(count):
+            yield f"{node.op} with {count} inputs"
     if node.version > NEWEST_OPSET:
         schema = schema_for(node.op, node.version)
         if schema is not None and schema.since_version > NEWEST_OPSET:

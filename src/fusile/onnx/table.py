@@ -62,10 +62,14 @@ class Lowering:
         """Whether the lowering knows an attribute. Ignoring one could give wrong results."""
         return attribute in self._parameters and attribute != "call"
 
+    def takes(self, count: int) -> bool:
+        """Whether the lowering knows so many inputs."""
+        return count <= len(self._inputs) or any(x.kind is x.VAR_POSITIONAL for x in self._inputs)
+
     def __call__(self, items: Sequence[Item], attributes: dict[str, Any]) -> Any:
         forms = self._forms
         if len(items) > len(forms):
-            if not forms or self._inputs[-1].kind is not inspect.Parameter.VAR_POSITIONAL:
+            if not self.takes(len(items)):
                 raise ValueError(f"it takes at most {len(forms)} inputs, not {len(items)}")
             forms = [*forms, *itertools.repeat(forms[-1], len(items) - len(forms))]
         if "Foldable" in forms and (folded := self._fold(forms, items, attributes)) is not None:

@@ -19,6 +19,7 @@ from fusile.ir import DType, Literal, dtypes, primitives, topological_order
 from fusile.lazy.array import Array, bind, read, wrap
 from fusile.lazy.concrete import data_size, to_numpy
 from fusile.lazy.values import Value, context, user_line
+from fusile.onnx.ratios import exact_sizes
 from fusile.onnx.tensors import supported
 from fusile.ops.operands import cast
 
@@ -91,6 +92,10 @@ def settled(item: Item) -> Item:
     value = read(item)
     if value.primitive is primitives.constant and value.spec.dtype.kind in "biu":
         return value.params["value"]
+    is_cast = value.primitive is primitives.convert and value.spec.dtype.kind == "i"
+    if is_cast and value.trace is not None and (exact := exact_sizes(value)):
+        numbers = np.array(list(map(symbolic, exact)), object).reshape(value.spec.shape)
+        return from_folded(numbers, value.spec.dtype)
     return wrap(value)
 
 
@@ -204,9 +209,17 @@ def is_zero(x: Array) -> bool:
     return is_constant and not value.params["value"].array.any()
 
 
-def depends_on_data(item: Item) -> bool:
-    """Whether a traced tensor follows from more than constants and sizes."""
-    return type(item) is Array and bool(_arguments_of(read(item)))
+def is_open(item: Item) -> bool:
+    """Whether a traced tensor follows from more than constants and sizes that have examples."""
+    if context.trace is None or type(item) is Literal:
+        return False
+    if _arguments_of(read(as_tensor(item))):
+        return True
+    try:
+        known(item)
+    except NeedsValuesError:
+        return True
+    return False
 
 
 def _prefer_lifting(value: Value) -> None:
@@ -218,8 +231,8 @@ def _prefer_lifting(value: Value) -> None:
 def _traced_sizes(value: Value) -> Sizes:
     # Look through what only gathers integers, since most elements of a shape are known.
     primitive, spec = value.primitive, value.spec
-    if primitive is primitives.size_value:
-        return [symbolic(value.params["size"])]
+    if spec.dtype.kind == "i" and (exact := exact_sizes(value)) is not None:
+        return list(map(symbolic, exact))
     if primitive is primitives.concatenate and spec.ndim == 1:
         return [n for part in value.inputs for n in _traced_sizes(part)]
     if primitive in (primitives.reshape, primitives.convert) and (

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from fusile import dims
 from fusile import ops as xp
-from fusile.dims import SymbolicInt, as_size, symbolic
+from fusile.dims import SymbolicInt
 from fusile.ir import DType, Literal, dtypes, primitives
 from fusile.lazy.array import Array, bind
 from fusile.onnx import values
-from fusile.onnx.ops.common import at_least, choose, scalar, widened
+from fusile.onnx.ops.common import choose, larger, scalar, smaller, widened
 from fusile.onnx.table import lowers
 from fusile.onnx.tensors import dtype_for, is_supported
 from fusile.onnx.values import Extents, Foldable, Item, namespace
@@ -108,11 +107,7 @@ def power(x: Array, y: Item) -> Array:
 
 
 def _extreme(name: str, operands: tuple[Foldable, ...]) -> Foldable:
-    def on_sizes(a: Any, b: Any) -> Any:
-        if (is_larger := at_least(a, b)) is None:
-            return symbolic(getattr(dims, name)(as_size(a), as_size(b)))
-        return a if is_larger == (name == "maximum") else b
-
+    on_sizes = larger if name == "maximum" else smaller
     if type(operands[0]) is Array:
         return functools.reduce(getattr(xp, name), operands)
     return functools.reduce(lambda a, b: _each(on_sizes, _boxed(a), b), operands)

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from fusile import ops as xp
+from fusile.dims import current_scope
 from fusile.ir import Literal, dtypes
 from fusile.lazy.array import Array
-from fusile.lazy.tracing import is_tracing
 from fusile.onnx import values
 from fusile.onnx.errors import UnsupportedError
 from fusile.onnx.interpreter import Call
@@ -30,8 +30,18 @@ Items = tuple[Item, ...]
 _TRUE = Literal(np.array(True))
 # Loops with no more steps than this are written out, so that the steps fuse and fold.
 _UNROLLED_STEPS = 4
-# What tracing a body raises where it needs what only Python's own control flow gives.
-_UNTRACEABLE = (TypeError, ValueError, IndexError)
+
+
+@contextlib.contextmanager
+def _trying_to_trace() -> Iterator[None]:
+    """Leave the block, and forget what it assumed, if a body needs Python's own control flow."""
+    scope = current_scope()
+    guards = dict(scope.guards) if scope else {}
+    try:
+        yield
+    except (TypeError, ValueError, IndexError):
+        if scope:
+            scope.guards = guards
 
 
 def _is_true(flag: Item) -> bool:
@@ -43,8 +53,8 @@ def if_(flag: Item, *, then_branch: Body, else_branch: Body, call: Call) -> Item
     def branch(body: Body) -> Any:
         return lambda: list(map(as_tensor, call.run(body, [])))
 
-    if is_tracing() and values.depends_on_data(flag):
-        with contextlib.suppress(*_UNTRACEABLE):
+    if values.is_open(flag):
+        with _trying_to_trace():
             return tuple(cond(flag, branch(then_branch), branch(else_branch)))
     return tuple(call.run(then_branch if _is_true(flag) else else_branch, []))
 
@@ -56,7 +66,7 @@ def loop(
     if limit is None and flag is None:
         raise UnsupportedError("a Loop with neither a trip count nor a condition never ends")
     if not (type(limit) is Literal and limit.array.item() <= _UNROLLED_STEPS):
-        with contextlib.suppress(*_UNTRACEABLE):
+        with _trying_to_trace():
             compiled = _counted_loop if len(body.outputs) > 1 + len(state) else _open_loop
             return compiled(limit, flag, list(map(as_tensor, state)), body, call)
     current, rows = list(state), []
@@ -82,7 +92,7 @@ def _stacked(rows: Sequence[Item], port: Port) -> Array:
 def _open_loop(limit: Item, flag: Item, state: list[Array], body: Body, call: Call) -> Items:
     """A loop that stacks no results, and so may stop whenever the data says."""
     if limit is not None and (flag is None or type(flag) is Literal):
-        with contextlib.suppress(*_UNTRACEABLE):
+        with _trying_to_trace():
             return _counted_loop(limit, flag, state, body, call)  # It can be differentiated.
 
     def goes_on(carried: list[Array]) -> Array:

@@ -19,9 +19,10 @@ from fusile.onnx.ops.attention import (
 )
 from fusile.onnx.ops.common import along, larger, narrow, positions, surround, take, widened
 from fusile.onnx.ops.indexing import tensor_scatter
+from fusile.onnx.ops.quantization import matmul_integer_to_float
 from fusile.onnx.ops.slicing import pieces
 from fusile.onnx.table import lowers
-from fusile.onnx.values import Size
+from fusile.onnx.values import Size, Sizes
 from fusile.ops.operands import cast, same_size
 
 
@@ -84,11 +85,41 @@ def projected_attention(
 ) -> Arrays:
     _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     projected = x @ weight if bias is None else x @ weight + bias
-    parts = pieces(projected, qkv_hidden_sizes or [weight.shape[1] // 3] * 3, 2)
-    q, k, v = (split_heads(part, num_heads) for part in parts)
-    if past is not None:
-        k, v = extended(past[0], k), extended(past[1], v)
+    sizes = qkv_hidden_sizes or [weight.shape[1] // 3] * 3
+    q, k, v = _heads_with_past(projected, sizes, num_heads, past)
     y = _attend_with_padding((q, k, v), mask, score_bias, mask_filter_value, unidirectional, scale)
+    return y, xp.stack([k, v]) if call.wants(1) else None
+
+
+def _heads_with_past(projected: Array, sizes: Sizes, heads: int, past: Array | None) -> list[Array]:
+    q, k, v = (split_heads(part, heads) for part in pieces(projected, sizes, 2))
+    return [q, k, v] if past is None else [q, extended(past[0], k), extended(past[1], v)]
+
+
+@lowers("com.microsoft.QAttention")
+def quantized_attention(
+    x: Array,
+    weight: Array,
+    bias: Array,
+    x_scale: Array,
+    weight_scale: Array,
+    mask: Array | None = None,
+    x_zero: Array | None = None,
+    weight_zero: Array | None = None,
+    past: Array | None = None,
+    *,
+    num_heads: int,
+    do_rotary: int = 0,
+    mask_filter_value: float = -10000.0,
+    past_present_share_buffer: int = 0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    call: Call,
+) -> Arrays:
+    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    projected = matmul_integer_to_float(x, weight, x_scale, weight_scale, x_zero, weight_zero, bias)
+    q, k, v = _heads_with_past(projected, [weight.shape[1] // 3] * 3, num_heads, past)
+    y = _attend_with_padding((q, k, v), mask, None, mask_filter_value, unidirectional, scale)
     return y, xp.stack([k, v]) if call.wants(1) else None
 
 

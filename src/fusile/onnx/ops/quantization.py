@@ -23,6 +23,7 @@ from fusile.onnx.ops.common import (
 )
 from fusile.onnx.ops.convolution import Ints, conv_integer
 from fusile.onnx.ops.indexing import gather_
+from fusile.onnx.ops.normalization import embed_layer_norm
 from fusile.onnx.table import lowers
 from fusile.onnx.tensors import dtype_for
 from fusile.onnx.values import Item
@@ -185,6 +186,16 @@ def dynamic_quantize_matmul(
 ) -> Array:
     codes, a_scale, a_zero = dynamic_quantize(a)
     return matmul_integer_to_float(codes, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+@lowers("com.microsoft.QEmbedLayerNormalization")
+def quantized_embed_layer_norm(
+    tokens: Array, segments: Array | None, *operands: Array | None, epsilon: float = 1e-12
+) -> tuple[Array | None, ...]:
+    # Three tables and the norm's two vectors; the mask; their five scales; their five zero points.
+    parts = zip(operands[:5], operands[6:11], operands[11:], strict=True)
+    floats: list[Item] = [None if x is None else dequantize(x, *rest) for x, *rest in parts]
+    return embed_layer_norm(tokens, segments, *floats, *operands[5:6], epsilon=epsilon)
 
 
 def _unpacked(x: Array, bits: int) -> Array:

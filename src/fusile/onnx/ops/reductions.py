@@ -12,7 +12,7 @@ from fusile import ops as xp
 from fusile.ir import DType, dtypes, primitives
 from fusile.lazy.array import Array, bind
 from fusile.onnx import values
-from fusile.onnx.ops.common import axis_of, equal_sizes, narrow, surround, widened
+from fusile.onnx.ops.common import axis_of, equal_sizes, larger, narrow, smaller, surround, widened
 from fusile.onnx.table import lowers
 from fusile.onnx.values import Integers, Item
 from fusile.ops.operands import cast
@@ -62,7 +62,7 @@ def _reduction(function: Callable[..., Array], on_sizes: Any = None) -> Callable
         rank = len(values.shape_of(x))
         axes = axes or ([] if noop_with_empty_axes else list(range(rank)))
         options = {"axis": tuple({axis_of(i, rank) for i in axes}), "keepdims": bool(keepdims)}
-        if on_sizes and values.is_foldable(x):
+        if on_sizes and type(x) is values.Extents and rank == 1:
             return values.from_folded(on_sizes(x.array, **options), values.dtype_of(x))
         array = values.as_tensor(x)
         return cast(function(widened(array), **options), array.dtype)
@@ -72,8 +72,8 @@ def _reduction(function: Callable[..., Array], on_sizes: Any = None) -> Callable
 
 lowers("ReduceSum")(_reduction(xp.sum, np.add.reduce))
 lowers("ReduceProd")(_reduction(xp.prod, np.multiply.reduce))
-lowers("ReduceMax")(_reduction(_extreme("max")))
-lowers("ReduceMin")(_reduction(_extreme("min")))
+lowers("ReduceMax")(_reduction(_extreme("max"), np.frompyfunc(larger, 2, 1).reduce))
+lowers("ReduceMin")(_reduction(_extreme("min"), np.frompyfunc(smaller, 2, 1).reduce))
 lowers("ReduceMean")(_reduction(_mean))
 lowers("ReduceL1")(_reduction(lambda x, **where: xp.sum(xp.abs(x), **where)))
 lowers("ReduceL2")(_reduction(lambda x, **where: xp.sqrt(xp.sum(x * x, **where))))
