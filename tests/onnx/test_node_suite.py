@@ -1,5 +1,6 @@
 """The node cases of ONNX's own backend suite."""
 
+import copy
 import re
 import warnings
 import zlib
@@ -77,6 +78,15 @@ def run(cases):
 def test_all_cases_on_the_reference_backend(cases):
     with fx.use_backend("numpy"):
         assert run(cases) >= PASSING_SHARE * len(cases)
+
+
+def test_a_sample_with_every_axis_open(cases):
+    sample = [copy.deepcopy(case) for case in cases if zlib.crc32(case.name.encode()) % 5 == 0]
+    for port in (port for case in sample for port in case.model.graph.input):
+        for axis in port.type.tensor_type.shape.dim:
+            axis.Clear()
+    with fx.use_backend("numpy"):
+        assert run(sample) >= (PASSING_SHARE - 0.1) * len(sample)
 
 
 def test_a_sample_compiled(cases):

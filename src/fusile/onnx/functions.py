@@ -39,17 +39,9 @@ def standard_body(
     if not has_standard_body(node.op, node.version):
         raise UnsupportedError(f"fusile does not support the operator {node.op!r}")
     schema = schema_for(node.op, node.version)
-    if schema.has_context_dependent_function:
-        version = _nearest(schema.context_dependent_function_opset_versions, node.version)
-        types = [_type_of(item).SerializeToString() for item in items]
-        types += [b""] * (len(node.inputs) - len(items))
-        encoded = schema.get_context_dependent_function_with_opset_version(
-            version, _with_attributes(node, attributes), types
-        )
-    else:
-        version = _nearest(schema.function_opset_versions, node.version)
-        encoded = schema.get_function_with_opset_version(version)
-    function = onnx.FunctionProto.FromString(encoded)
+    function = _function(schema, node, items, attributes, fixed=False)
+    # Some bodies are built only from known sizes. Those then get a program of their own.
+    function = function if function.node else _function(schema, node, items, attributes, fixed=True)
     if not function.node:
         raise UnsupportedError(f"ONNX defines no body for {node.op} with these inputs")
     parser = Parser(opsets, TensorReader())
@@ -58,6 +50,21 @@ def standard_body(
         if attribute.default_value.name:
             body.defaults[name] = parser.attribute(attribute.default_value)
     return body
+
+
+def _function(
+    schema: Any, node: Node, items: Sequence[Item], attributes: Mapping[str, Any], fixed: bool
+) -> onnx.FunctionProto:
+    if not schema.has_context_dependent_function:
+        version = _nearest(schema.function_opset_versions, node.version)
+        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    version = _nearest(schema.context_dependent_function_opset_versions, node.version)
+    types = [_type_of(item, fixed).SerializeToString() for item in items]
+    types += [b""] * (len(node.inputs) - len(items))
+    encoded = schema.get_context_dependent_function_with_opset_version(
+        version, _with_attributes(node, attributes), types
+    )
+    return onnx.FunctionProto.FromString(encoded)
 
 
 def _nearest(versions: Sequence[int], wanted: int) -> int:
@@ -79,10 +86,10 @@ def _with_attributes(node: Node, attributes: Mapping[str, Any]) -> bytes:
     return result.SerializeToString()
 
 
-def _type_of(item: Item) -> onnx.TypeProto:
+def _type_of(item: Item, fixed: bool) -> onnx.TypeProto:
     if item is None:
         return onnx.TypeProto()
     if type(item) is list:
-        return helper.make_sequence_type_proto(_type_of(item[0] if item else None))
-    shape = [size if type(size) is int else None for size in values.shape_of(item)]
+        return helper.make_sequence_type_proto(_type_of(item[0] if item else None, fixed))
+    shape = [int(n) if fixed or type(n) is int else None for n in values.shape_of(item)]
     return helper.make_tensor_type_proto(code_for(values.dtype_of(item)), shape)

@@ -255,7 +255,7 @@ def _declared_specs(ports: list[Port]) -> dict[str, Spec]:
     symbols: dict[Any, str] = {}
     specs = {}
     for port in ports:
-        if port.kind != "tensor" or port.shape is None or port.dtype is None:
+        if port.kind != "tensor" or port.optional or port.shape is None or port.dtype is None:
             raise InputError(
                 f"the input {port.name!r} is {port}, which is no tensor of known rank; "
                 "give to_graph a Spec or an example for it"

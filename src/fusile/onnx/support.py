@@ -27,7 +27,7 @@ def find_unsupported(graph: Body, functions: Mapping[str, Body]) -> list[str]:
             found.add(f"type {port.kind}")
         elif port.dtype is not None and not is_supported(port.dtype):
             found.add(f"dtype {port.dtype}")
-    stored = {name: x.array.dtype for name, x in graph.constants.items()}
+    stored = {name: x.dtype for name, x in graph.constants.items()}
     narrow = {name: dtype for name, dtype in stored.items() if not is_supported(dtype)}
     for node in graph.walk() if narrow else ():
         if node.op not in _WIDENING:

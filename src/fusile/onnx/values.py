@@ -6,6 +6,7 @@ a list for a sequence, or None for an empty optional.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -46,6 +47,11 @@ class Extents(NamedTuple):
     array: np.ndarray
     dtype: DType
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The array's shape."""
+        return self.array.shape
+
 
 class NeedsValuesError(TraceError):
     """An operator needs numbers while tracing that follow from the traced ``arguments``."""
@@ -81,7 +87,7 @@ def from_sizes(sizes: Any, dtype: DType = dtypes.int64) -> Literal | Extents:
 def is_foldable(item: Item) -> bool:
     """Whether an item is a few integers or flags that are known while tracing."""
     if type(item) is Literal:
-        return item.array.size <= FOLDED_SIZE and item.array.dtype.kind in "biu"
+        return item.dtype.kind in "biu" and math.prod(item.shape) <= FOLDED_SIZE
     return type(item) is Extents
 
 
@@ -105,8 +111,8 @@ def as_tensor(item: Item) -> Array:
     if kind is Array:
         return item
     if kind is Literal:
-        supported(item.array.dtype)
-        if item.array.ndim == 0:
+        supported(item.dtype)
+        if not item.shape:
             return bind(primitives.full, value=item, shape=())
         return bind(primitives.constant, value=item)
     if kind is Extents:
@@ -132,14 +138,12 @@ def as_sequence(item: Item) -> list[Item]:
 
 def shape_of(item: Item) -> tuple[Any, ...]:
     """The shape of any tensor."""
-    return item.array.shape if type(item) in (Literal, Extents) else as_tensor(item).shape
+    return (item if type(item) in (Literal, Extents) else as_tensor(item)).shape
 
 
 def dtype_of(item: Item) -> DType:
     """The dtype of any tensor."""
-    if type(item) is Literal:
-        return item.array.dtype
-    return item.dtype if type(item) is Extents else as_tensor(item).dtype
+    return (item if type(item) in (Literal, Extents) else as_tensor(item)).dtype
 
 
 def namespace(x: Foldable) -> Any:

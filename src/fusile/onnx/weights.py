@@ -37,7 +37,7 @@ class Weights(Mapping[str, np.ndarray]):
         return len(self._literals)
 
     def __repr__(self) -> str:
-        return f"<{len(self)} weights of {sum(x.nbytes for x in self.values()):,} bytes>"
+        return f"<{len(self)} weights>"
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.update({name: value})
@@ -54,7 +54,7 @@ class Weights(Mapping[str, np.ndarray]):
         for name, value in replacements.items():
             if name not in self._literals:
                 raise InputError(unknown_name("weight", name, self))
-            old = self._literals[name].array
+            old = self._literals[name]
             arrays[name] = as_dtype(value, old.dtype, f"the weight {name!r}")
             if arrays[name].shape != old.shape:
                 raise InputError(

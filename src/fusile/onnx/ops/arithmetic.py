@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -167,10 +168,10 @@ def converted(x: Item, dtype: DType) -> Item:
         return x
     if type(x) is Extents and dtype in (dtypes.int32, dtypes.int64):
         return Extents(x.array, dtype)
-    if type(x) is Literal and "T" not in (x.array.dtype.kind, dtype.kind):
-        if not is_supported(x.array.dtype):
+    if type(x) is Literal and "T" not in (x.dtype.kind, dtype.kind):
+        if not is_supported(x.dtype):
             return Literal(x.array.astype(np.float32).astype(dtype))
-        if x.array.size <= values.FOLDED_SIZE and x.array.dtype.kind != "c":
+        if math.prod(x.shape) <= values.FOLDED_SIZE and x.dtype.kind != "c":
             with np.errstate(all="ignore"):
                 return Literal(x.array.astype(dtype))
     array = values.as_tensor(x)
