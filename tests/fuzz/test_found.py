@@ -1,6 +1,7 @@
 """Programs that were once compiled wrongly."""
 
 import numpy as np
+import pytest
 
 import fusile as fx
 from fusile.runtime.checking import checking
@@ -34,3 +35,31 @@ def test_widened_bytes_are_both_multiplied_and_kept():
         return left @ right, left, right
 
     agrees(function, (whole_numbers(5, 96, dtype="int8"), whole_numbers(8, 96, dtype="uint8")))
+
+
+@pytest.mark.parametrize("kind", [np.array, fx.asarray])
+@pytest.mark.parametrize("at", [np.array([1, 7]), np.array(7), np.array([[1, 2], [3, -5]])])
+def test_a_write_that_fails_changes_nothing(kind, at):
+    def scatter(x, at):
+        x[at] = 9
+
+    def add_gathered(x, at):
+        x[1:] += np.ones_like(x)[at].sum()
+
+    for function in (scatter, add_gathered):
+        x = kind(np.arange(4.0))
+        with pytest.raises(IndexError):
+            fx.jit(function)(x, at)
+        assert x.tolist() == [0, 1, 2, 3]
+
+
+def test_an_argument_never_holds_another_value_when_a_call_fails():
+    @fx.jit
+    def function(x, y, at):
+        x[:], y[:] = y + 1, x + 10
+        return np.sort(x + y)[at]
+
+    x, y = np.zeros(4), np.full(4, 100.0)
+    with pytest.raises(IndexError):
+        function(x, y, np.array([7]))
+    assert x[0] in (0, 101) and y[0] in (100, 10)

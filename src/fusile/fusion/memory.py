@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from fusile.dims import Size
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Buffer
 from fusile.fusion.indices import estimate
 from fusile.fusion.lowering import copied_buffer
-from fusile.fusion.steps import HostStep, LoopStep, Step
+from fusile.fusion.steps import HostStep, LoopStep, Nest, Step
 
 
 class Aliases:
@@ -31,8 +31,17 @@ def update_in_place(
     inputs: Sequence[Buffer],
     donated: Collection[Buffer],
     outputs: Sequence[Buffer],
+    heirs: Mapping[Buffer, Buffer],
 ) -> tuple[list[Step], Aliases]:
-    """Drop the copy before a write wherever the original is not needed again."""
+    """Drop the copy before a write wherever the original is not needed again.
+
+    An input in ``heirs`` holds only what leads to the output that is given there.
+    """
+    lineages = _lineages(steps, heirs)
+
+    def may_hold(source: Buffer, later: Buffer) -> bool:
+        return aliases[source] not in lineages or later in lineages[aliases[source]]
+
     last_read = {buffer: index for index, step in enumerate(steps) for buffer in step.reads}
     last_read.update(dict.fromkeys(outputs, len(steps)))
     protected = {buffer for buffer in inputs if buffer not in donated}
@@ -49,18 +58,49 @@ def update_in_place(
                 and source not in protected
                 and not source.data
                 and last_read[source] <= index + 1
+                and may_hold(source, step.writes[0])
             ):
                 aliases.continues(step.writes[0], source)
+                kept += _checks_of(step.updates) if aliases[source] in heirs else []
                 continue
         elif isinstance(step, LoopStep) and donated:
             dying = [x for x in step.reads if x in donated and last_read[x] == index]
             for store in (store for store in step.nest.stores if store.tag in results):
-                source = next((x for x in dying if _may_overwrite(step, store, x)), None)
+                rightful = (x for x in dying if may_hold(x, store.tag))
+                source = next((x for x in rightful if _may_overwrite(step, store, x)), None)
                 if source is not None and sum(store.tag in other.writes for other in steps) == 1:
                     aliases.continues(store.tag, source)
                     dying.remove(source)
         kept.append(step)
     return kept, aliases
+
+
+def _lineages(steps: list[Step], heirs: Mapping[Buffer, Buffer]) -> dict[Buffer, set[Buffer]]:
+    """For each input: its heir, and the buffers that become that through writes."""
+    before = {
+        step.writes[0]: copied_buffer(step)
+        for step in steps
+        if isinstance(step, LoopStep) and step.updates is not None
+    }
+    lineages = {}
+    for owner, heir in heirs.items():
+        line = [heir]
+        while earlier := before.get(line[-1]):
+            line.append(earlier)
+        lineages[owner] = set(line)
+    return lineages
+
+
+def _checks_of(step: LoopStep) -> list[Step]:
+    """Steps that do only the checks of a write, so that it fails before it changes anything."""
+    checks: list[Step] = []
+    for x in e.walk(step.nest.stores):
+        if type(x) is e.Checked:
+            binds = tuple(sorted(x.free, key=str))
+            value = e.Reduce(x.dtype, (x,), (), binds, ("maximum", True)) if binds else x
+            store = e.Store(x.dtype, (value,), (0,), tag=Buffer(x.dtype, 1))
+            checks.append(LoopStep(Nest((), (store,)), step.nodes))
+    return checks
 
 
 def _may_overwrite(step: LoopStep, store: e.Expr, source: Buffer) -> bool:
@@ -70,7 +110,7 @@ def _may_overwrite(step: LoopStep, store: e.Expr, source: Buffer) -> bool:
     found = e.walk(step.nest.stores)
     own = set(e.walk([store]))
     loads = [x for x in found if type(x) is e.Load and x.tag is source]
-    return not any(x.binds for x in found) and all(
+    return not any(x.binds or type(x) is e.Checked for x in found) and all(
         x.sizes == store.sizes and x in own for x in loads
     )
 

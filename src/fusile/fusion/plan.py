@@ -30,10 +30,12 @@ def fuse(
     rule_of: Callable[[Node], Any],
     tuning: Tuning,
     donated: frozenset[int],
+    renewed: tuple[int, ...] = (),
 ) -> Plan:
     """Plan a graph for a backend that says how it runs each node, and by which rule."""
     lowered = Lowering(graph, Grouping(graph, kind_of, tuning), rule_of)
     steps = fuse_epilogues(lowered.steps, lowered.outputs)
     given = {lowered.inputs[position] for position in donated}
-    steps, aliases = update_in_place(steps, lowered.inputs, given, lowered.outputs)
+    heirs = {lowered.inputs[x]: y for x, y in zip(renewed[::-1], lowered.outputs[::-1])}
+    steps, aliases = update_in_place(steps, lowered.inputs, given, lowered.outputs, heirs)
     return Plan(steps, lowered.inputs, lowered.outputs, aliases)

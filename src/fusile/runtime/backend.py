@@ -24,10 +24,13 @@ class Options(NamedTuple):
 
     ``donated`` holds the positions of inputs that it may overwrite. With ``specialize`` off, code
     must not depend on any but very short sizes, so that the next graph of this form can share it.
+    ``renewed`` lists the inputs whose new values are the last outputs. Such an input takes no other
+    result and no half-failed write, since its owner still sees it after an error or a Ctrl-C.
     """
 
     donated: frozenset[int] = frozenset()
     specialize: bool = True
+    renewed: tuple[int, ...] = ()
 
 
 class Program(Protocol):

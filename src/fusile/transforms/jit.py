@@ -223,12 +223,6 @@ def _run_and_write(call: _Call, holders: list[Any], arrays: list[np.ndarray]) ->
         elif position in call.program.overwrites and not _owns_alone(holder, arrays, position):
             arrays[position] = buffers.copy_of(arrays[position])
     outputs = call.runner(arrays)
-    # A program may leave any result in a donated array, but the caller's must get its own value.
-    own = dict(zip(trace.written, range(len(outputs) - len(trace.written), len(outputs))))
-    lent = {id(arrays[x]): own[x] for x in call.program.overwrites if type(holders[x]) is not Array}
-    for index, output in enumerate(outputs) if lent else ():
-        if lent.get(id(output), index) != index:
-            outputs[index] = buffers.copy_of(output)
     for position, data in zip(trace.written, outputs[-len(trace.written) :]):
         holder = holders[position]
         is_argument = position < len(trace.sources)

@@ -130,7 +130,8 @@ class Specialization:
         """The program. Sizes that the guards make equal are merged first, so that more fuses."""
         equalities = self.scope.equalities()
         graph = replace_sizes(self.graph, equalities) if equalities else self.graph
-        return backend.program(graph, Options(donated=frozenset(self.written)))
+        written = tuple(self.written)
+        return backend.program(graph, Options(donated=frozenset(written), renewed=written))
 
     def match(self, sizes: Sequence[Any]) -> dict[Symbol, int] | None:
         """The symbols' values for a call with these sizes, or None if this trace is not for it."""

@@ -40,5 +40,5 @@ def compile_graph(backend: CpuBackend, graph: Graph, options: Options) -> Compil
     graph = simplify(fold_constants(graph))
     if any(map(is_template, graph.nodes)):
         graph = expand_contractions(recognize_attention(graph, is_template), is_template)
-    plan = fuse(graph, kind_of, rule_of, tuning, options.donated)
+    plan = fuse(graph, kind_of, rule_of, tuning, options.donated, options.renewed)
     return CompiledProgram(backend, plan, graph.output_specs, tuning)
