@@ -5,12 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fusile.dims import Size, Symbol, nonnegative
+from fusile.dims import Size, Symbol, exact_divide, nonnegative
+from fusile.dims.expression import calls_in
 from fusile.fusion import epilogues
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Buffer, Expr, Failure, Load, Store
 from fusile.fusion.grouping import Group, Grouping, Use
-from fusile.fusion.indices import Placement, Position, estimate, loop_over, strides_in, through_view
+from fusile.fusion.indices import (
+    Placement,
+    Position,
+    dense_strides,
+    estimate,
+    loop_over,
+    strides_in,
+    through_view,
+)
 from fusile.fusion.steps import HostStep, LoopStep, Nest, Step, TemplateStep
 from fusile.ir import Graph, Node, dtypes, topological_order
 from fusile.ir import primitives as p
@@ -269,6 +278,27 @@ class Lowering:
                 return Placement(buffer, shape, strides, parts[1])
         return self._copy(node, order)
 
+    def _regrouped(self, operands: Sequence[Node]) -> Sequence[Node]:
+        """Operands with a batch axis split again where one of them merged two that do not lie so.
+
+        Key heads that are repeated for groups of query heads then need no copy.
+        """
+        batch = operands[0].spec.shape[:-2]
+        for x in operands if batch else ():
+            position = loop_over(x.spec.shape)[1]
+            for call in calls_in(self._address(x, position)[1]):
+                axis = position.index(call.left) if call.left in position[:-2] else None
+                if (
+                    axis is not None
+                    and (outer := exact_divide(batch[axis], call.right)) is not None
+                ):
+                    finer = (*batch[:axis], outer, call.right, *batch[axis + 1 :])
+                    return [
+                        Node(p.reshape, [y], {"shape": (*finer, *y.spec.shape[-2:])})
+                        for y in operands
+                    ]
+        return operands
+
     def _filters(self, node: Node, order: Sequence[int]) -> Placement:
         """A convolution's weights: constants to be packed, or else dense and channels-last."""
         placement, wanted = self._strided(node), Placement.dense(node, order).strides
@@ -295,8 +325,10 @@ class Lowering:
             operands = [self._strided(node.inputs[0], order), self._filters(node.inputs[1], order)]
         elif node.primitive is p.attention:
             inner = list(range(rank))
-            operands = [self._strided(x, y) for x, y in zip(node.inputs, (inner, None, inner))]
-            if node not in self.grouping.row_major:
+            arrays = self._regrouped(node.inputs[:3])
+            rows = list(range(arrays[0].spec.ndim))
+            operands = [self._strided(x, y) for x, y in zip(arrays, (rows, None, rows))]
+            if node not in self.grouping.row_major and rows == inner:
                 # The heads usually come from one wide matrix, and go back into one.
                 outer = sorted(
                     inner[:-1], key=lambda axis: -abs(estimate(operands[0].strides[axis]))
@@ -305,9 +337,13 @@ class Lowering:
         elif node.spec.dtype.kind == "i":
             operands = [self._strided(_before_cast(x)) for x in node.inputs]
         else:
-            operands = [self._strided(x) for x in node.inputs]
+            operands = [self._strided(x) for x in self._regrouped(node.inputs)]
         self.placements[node] = Placement.dense(node, order)
-        step = TemplateStep(node, operands, self.placements[node], [node], self._scores.get(node))
+        output = self.placements[node]
+        if len(operands[0].shape) != rank:
+            shape = (*operands[0].shape[:-2], *output.shape[-2:])
+            output = Placement(output.buffer, shape, dense_strides(shape))
+        step = TemplateStep(node, operands, output, [node], self._scores.get(node))
         self.steps.append(step)
 
 

@@ -23,7 +23,7 @@ def replace_sizes(value: Any, replacements: Mapping[Symbol, Size]) -> Any:
         return {key: replace_sizes(item, replacements) for key, item in value.items()}
     if kind is Spec:
         return make_spec(replace_sizes(value.shape, replacements), value.dtype)
-    if kind is Literal and value.array.dtype.kind == "O":
+    if kind is Literal and value.dtype.kind == "O":
         array = value.array.copy()
         for index, item in np.ndenumerate(array):
             if type(item) is SymbolicInt:
@@ -69,7 +69,7 @@ def symbols_in(value: Any) -> set[Symbol]:
         value = (value.spec, *value.params.values())
     elif kind is Spec:
         value = value.shape
-    elif kind is Literal and value.array.dtype.kind == "O":
+    elif kind is Literal and value.dtype.kind == "O":
         value = [item.dim for item in value.array.flat if type(item) is SymbolicInt]
     elif kind is not tuple and kind is not list:
         return set()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+import weakref
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -67,11 +68,31 @@ def make_spec(shape: Shape, dtype: DType) -> Spec:
 class Literal:
     """A constant array that compares by dtype, shape and bits. Nothing may write to it."""
 
-    __slots__ = ("__weakref__", "_key", "array")
+    __slots__ = ("__weakref__", "_array", "_hash", "_key", "_rebuild", "dtype", "shape")
 
     def __init__(self, array: np.ndarray) -> None:
-        self.array = array
+        self._array: np.ndarray | None = array
+        self.shape, self.dtype = array.shape, array.dtype
         self._key: tuple[Any, ...] | None = None
+        self._hash: int | None = None
+
+    @property
+    def array(self) -> np.ndarray:
+        """The data."""
+        if (array := self._array) is None:
+            array = self._array = self._rebuild()
+        return array
+
+    def release(self, rebuild: Callable[[], np.ndarray]) -> None:
+        """Let go of the data, which exists in another form too, until it is asked for again."""
+        if (array := self._array) is not None:
+            hash(self)
+            old = weakref.ref(array)
+            self._rebuild = lambda: rebuild() if (kept := old()) is None else kept
+            self._array = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Literal, (self.array,)
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -88,14 +109,18 @@ class Literal:
         return self._key
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Literal and (self.array is other.array or self.key == other.key)
+        return type(other) is Literal and (
+            self is other or self.array is other.array or self.key == other.key
+        )
 
     def __hash__(self) -> int:
         # A sample, so that hashing a model's weights does not read them all.
-        array = self.array
-        if array.size <= 16 or array.dtype.kind in "OT":
-            return hash(self.key)
-        return hash((array.shape, array.flat[:: array.size // 8].tobytes()))
+        if self._hash is None:
+            array = self.array
+            is_small = array.size <= 16 or array.dtype.kind in "OT"
+            sample = self.key if is_small else array.flat[:: array.size // 8].tobytes()
+            self._hash = hash((array.shape, sample))
+        return self._hash
 
     def __repr__(self) -> str:
         if self.array.size > 8:

@@ -10,7 +10,7 @@ import numpy as np
 from fusile.ir import Graph, Node, dtypes, input_node, rewrite, topological_order
 from fusile.ir import primitives as p
 from fusile.ir.graph import with_inputs
-from fusile.passes.simplify import fill_value
+from fusile.passes.simplify import fill_value, filled
 
 
 class _Match:
@@ -158,15 +158,30 @@ def _fused(match: _Match, start: Node, path: list[Node], new: dict[Node, Node]) 
     )
     inner = {x: input_node(x.spec) for x in (start, *extras)}
     arguments = list(inner.values())
+    factors = [new[x] for x in first.inputs]
+    # Exporters scale the queries and the keys. Scaling the scores instead saves a copy of each.
+    for side, factor in enumerate(factors):
+        if scaled := _unscaled(factor):
+            factors[side], scale = scaled
+            extras.append(filled(start, scale))
+            new[extras[-1]] = extras[-1]
+            arguments.append(input_node(start.spec))
+            inner[start] = Node(p.multiply, [inner[start], arguments[-1]], {})
     for node in path:
         inner[node] = with_inputs(node, [inner[x] for x in node.inputs])
     params = {
         "scores": Graph(arguments, [inner[path[-1] if path else start]]),
         "empty_rows": match.empty_rows,
     }
-    arrays = [regrouped(new[x], batch) for x in (*first.inputs, product.inputs[1])]
+    arrays = [regrouped(x, batch) for x in (*factors, new[product.inputs[1]])]
     result = Node(p.attention, [*arrays, *(new[x] for x in extras)], params, None, product.source)
     return regrouped(result, product.spec.shape[:-2])
+
+
+def _unscaled(node: Node) -> tuple[Node, Any] | None:
+    """The array and the number in a product of the two, if the number is too mild to overflow."""
+    scale = fill_value(node.inputs[1]) if node.primitive is p.multiply else None
+    return (node.inputs[0], scale) if scale is not None and 1 / 16 <= abs(scale) <= 1 else None
 
 
 def _can_fail(node: Node) -> bool:

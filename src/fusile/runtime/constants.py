@@ -39,7 +39,7 @@ def fold_constants(graph: Graph) -> Graph:
     weight: dict[Node, int] = {}
     for node in graph.nodes:
         if node.primitive is p.constant and node.spec.dtype.kind not in "OT":
-            weight[node] = node.params["value"].array.nbytes
+            weight[node] = node.spec.size * node.spec.dtype.itemsize
         elif all(x in weight for x in node.inputs) and _is_exact(node) and not symbols_in(node):
             weight[node] = sum(weight[x] for x in set(node.inputs))
 

@@ -86,7 +86,7 @@ class CheckedRun:
         report = np.zeros(3, np.int64)
         kernel = launch.code.function("kernel", 6)
         heads, tails = ([x.ctypes.data for x in pair] for pair in (tables, (scratch, report)))
-        totals.launches += 1
+        totals.launches += tasks > 0
         for begin in reversed(range(0, tasks, grain)):
             scratch[:] = POISON[self.edge]
             kernel(*heads, begin, min(begin + grain, tasks), *tails)

@@ -45,6 +45,8 @@ class _Layout(NamedTuple):
     words: np.ndarray
     address: int
     arena_bytes: int
+    # The launches that have no tasks for these sizes.
+    idle: frozenset[Launch]
 
 
 @functools.cache
@@ -88,12 +90,14 @@ class BoundPlan:
         starts: list[int] = []
         blocks: list[int] = []
         scratch_bytes = 0
-        for configure, sizes in program.forms:
+        idle: list[Launch] = []
+        for (configure, sizes), launches in program.forms.items():
             values = tuple([size if type(size) is int else value(size) for size in sizes])
             tasks, grain, work, scratch, parameters = configure(values, pool.size)
             starts.append(forms_start + len(program.forms) + len(blocks))
             blocks += [tasks, grain, min(work, _LARGEST_PLAN), *parameters]
             scratch_bytes = max(scratch_bytes, -(-scratch // 64) * 64)
+            idle += () if tasks else launches
             if tasks > grain and not pool.address:
                 pool.start()
         arena_bytes = end + (scratch_bytes * pool.size + 64 if scratch_bytes else 0)
@@ -109,7 +113,7 @@ class BoundPlan:
             report,
         ]
         words = np.array(head + places + starts + blocks, np.int64)
-        return _Layout(pool, words, words.ctypes.data, arena_bytes)
+        return _Layout(pool, words, words.ctypes.data, arena_bytes, frozenset(idle))
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Run the plan on dense arrays."""
@@ -125,6 +129,7 @@ class BoundPlan:
             buffers.allocate((layout.arena_bytes,), dtypes.uint8) if layout.arena_bytes else ANCHOR
         )
         slots.append(np.zeros(3, np.int64) if self.may_fail else ANCHOR)
+        totals.launches += len(program.launches) - len(layout.idle)
         if program.host_slots or observer.callback:
             self._run_steps(slots, layout)
         else:
@@ -144,7 +149,6 @@ class BoundPlan:
         return CheckedRun(self, edge).run(arrays)
 
     def _run_launches(self, slots: list[Any], layout: _Layout, first: int, last: int) -> None:
-        totals.launches += last - first
         while first < last:
             first = self.native(id(slots), layout.address, layout.pool.address, first, last)  # type: ignore[misc]
             if self.may_fail and slots[self.program.report_slot][0]:
@@ -165,7 +169,7 @@ class BoundPlan:
             done = reached
             if isinstance(step, HostStep):
                 self._run_on_host(step, slots, layout)
-            if callback:
+            if callback and step not in layout.idle:
                 callback(step, self.sizes, time.perf_counter() - start)
             for slot in program.released.get(index, ()):
                 slots[slot] = ANCHOR

@@ -86,13 +86,15 @@ class CompiledProgram:
 
     def _build_table(self) -> None:
         """For each launch: its kernel, its form (launches alike share one), and its buffers."""
-        self.forms: dict[tuple[Any, tuple[Size, ...]], int] = {}
+        self.forms: dict[tuple[Any, tuple[Size, ...]], list[Launch]] = {}
+        numbers: dict[Any, int] = {}
         starts: list[int] = []
         records: list[int] = []
         for launch in self.launches:
             assert len(launch.buffers) <= runner.MOST_BUFFERS
             starts.append(len(self.launches) + len(records))
-            form = self.forms.setdefault((launch.configure, launch.sizes), len(self.forms))
+            form = numbers.setdefault((launch.configure, launch.sizes), len(numbers))
+            self.forms.setdefault((launch.configure, launch.sizes), []).append(launch)
             records += [launch.code.addresses["kernel"], form, len(launch.buffers)]
             records += [part for buffer in launch.buffers for part in self.home_of(buffer)]
         self.table = np.array(starts + records, np.int64)

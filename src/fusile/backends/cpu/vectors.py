@@ -205,6 +205,14 @@ class Vector:
         callee = f"llvm.{name}.{mangled(first.dtype, first.lanes)}"
         return first._new(self.function.call_text(first.type, callee, operands))
 
+    def opaque(self) -> Vector:
+        """This integer in a register, so that LLVM keeps one counter where it would derive several."""
+        return Vector(
+            self.function,
+            self.function.emit(f'call {self.type} asm "", "=r,0"({self})'),
+            self.dtype,
+        )
+
     def smaller(self, other: Any) -> Vector:
         """The minimum; ``other`` if either is NaN."""
         return select(self < other, self, other)

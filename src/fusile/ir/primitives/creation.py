@@ -32,7 +32,7 @@ def input_(*, spec: Spec, name: str) -> Spec:
 @primitive()
 def constant(*, value: Literal) -> Spec:
     """An array that is part of the graph."""
-    return make_spec(value.array.shape, value.array.dtype)
+    return make_spec(value.shape, value.dtype)
 
 
 @primitive()

@@ -1,6 +1,8 @@
 """Matmul and convolution against float64, at sizes around every tile and block edge."""
 
+import gc
 import itertools
+import weakref
 
 import numpy as np
 import pytest
@@ -70,10 +72,13 @@ def test_constant_weights_and_an_epilogue(sizes):
 
 def test_operands_are_not_copied_and_constants_are_packed_once():
     a, b = (generator.standard_normal((1500, 1500)).astype(np.float32) for _ in range(2))
-    function = fx.jit(lambda a, b: a.T @ b[::-1].T)
-    start = fx.stats(reset_peak=True).live_bytes
-    function(a, b)
-    assert fx.stats().peak_bytes - start < 1.5 * a.nbytes
+    function = fx.jit(lambda a, b, rows: a.T[:rows] @ b[::-1].T)
+    # Only for many rows is the whole right operand packed, once, instead of in every task.
+    for rows, panels in ((200, 0), (1500, b.nbytes)):
+        start = fx.stats(reset_peak=True).live_bytes
+        result = function(a, b, rows)
+        assert fx.stats().peak_bytes - start - result.nbytes - panels < a.nbytes / 4
+        assert_close(result, a.T[:rows], b[::-1].T)
     graph = fx.capture(lambda x: x @ b, fx.Spec(("n", 1500), fx.float32))
     graph(a[:5])
     start = fx.stats(reset_peak=True).live_bytes
@@ -153,3 +158,16 @@ def test_a_chain_of_convolutions_transposes_only_at_its_ends():
 
     plan = fx.explain(chain, np.zeros((2, 32, 20, 20), np.float32))
     assert plan.count("conv kernel") == 3 and plan.count("map kernel") == 2
+
+
+@pytest.mark.parametrize("columns", [300, 256])
+def test_packed_weights_replace_the_original_and_give_it_back(columns):
+    weights = generator.standard_normal((columns, 201)).astype(np.float32)
+    graph = fx.capture(lambda x: x @ weights.T, fx.Spec(("n", 201), fx.float32))
+    [literal] = (node.params["value"] for node in graph.nodes if node.primitive.name == "constant")
+    original = weakref.ref(literal.array)
+    x = generator.standard_normal((20, 201)).astype(np.float32)
+    assert_close(graph(x), x, weights.T)
+    gc.collect()
+    assert original() is None
+    np.testing.assert_array_equal(literal.array, weights.T)

@@ -16,6 +16,7 @@ from fusile.ir import primitives
 
 
 def launches_for(step: TemplateStep, tuning: Tuning) -> list[Launch]:
-    """The launch that runs a template step."""
-    launch = launch_attention if step.node.primitive is primitives.attention else launch_product
-    return [launch(step, tuning)]
+    """The launches that run a template step."""
+    if step.node.primitive is primitives.attention:
+        return [launch_attention(step, tuning)]
+    return launch_product(step, tuning)

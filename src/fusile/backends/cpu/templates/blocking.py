@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from fusile.backends.cpu.kernels import Configuration
 from fusile.backends.cpu.target import host_target
+from fusile.backends.cpu.templates.prepacking import MANY_ROWS
 from fusile.backends.cpu.templates.product import (
     AS_IT_LIES,
     DOTS,
@@ -22,9 +23,9 @@ from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic
 
 # A block of left rows, and a block of unfinished sums, each stay in the second-level cache.
 _BLOCK_BYTES = 288 << 10
-_MOST_WORDS = 384
+_MOST_WORDS, _MOST_WORDS_NARROW = 384, 256
 # Few rows do not repay packing. They take few rows of the right operand at a time, as streams.
-FEW_ROWS, _STREAMS, ROWS_FOR_DOTS = 12, 16, 3
+FEW_ROWS, _STREAMS, ROWS_FOR_DOTS = 12, 8, 3
 _SMALL_OPERAND_BYTES = 16 << 10
 # Multiply-adds that are worth handing to another thread.
 _WORK_PER_RANGE = 1 << 18
@@ -62,7 +63,11 @@ def _modes(p: Product, arithmetic: Arithmetic, width: int) -> tuple[int, int]:
             and p.rows > FEW_ROWS
         )
         ragged = p.depth % arithmetic.depth or p.left_row_stride % arithmetic.depth
-        left = PACKED_HERE if p.left_depth_stride != 1 or collides or ragged else AS_IT_LIES
+        # A transposed operand has a line for each word, which the next tiles use too if it stays.
+        step = p.left_depth_stride * p.left_bytes
+        stays = p.left_row_stride == arithmetic.depth == 1 and (step % 512 or p.columns <= width)
+        readable = p.left_depth_stride == 1 or (stays and p.columns <= 8 * width and right != DOTS)
+        left = AS_IT_LIES if readable and not (collides or ragged) else PACKED_HERE
     return left, right
 
 
@@ -70,12 +75,14 @@ def _blocks(
     p: Product, arithmetic: Arithmetic, width: int, batches: int, threads: int
 ) -> tuple[int, int, int]:
     item = arithmetic.total.itemsize
-    most_depth = _MOST_WORDS * arithmetic.depth * 4 // item
+    # A narrow panel can stay in the first-level cache; a wide one streams from the second.
+    words = _MOST_WORDS if width * item > 64 and p.left_depth_stride <= 1 else _MOST_WORDS_NARROW
+    most_depth = words * arithmetic.depth
     if p.right_mode == DOTS:
         most_depth = max(p.depth, 1)
     elif p.right_mode == AS_IT_LIES and p.rows <= FEW_ROWS and p.right_depth_stride > 2 * width:
         most_depth = _STREAMS
-    depth = even_block(p.depth, most_depth, 1 if p.right_mode == DOTS else 16)
+    depth = even_block(p.depth, most_depth, 1 if p.right_mode == DOTS else _STREAMS)
     rows = even_block(p.rows, min(_BLOCK_BYTES * arithmetic.depth // (depth * item), 1024), ROWS[0])
     keeps_sums = p.epilogue and depth < p.depth
     columns = even_block(
@@ -119,6 +126,15 @@ def configurer(arithmetic: Arithmetic) -> Callable[[tuple[int, ...], int], Confi
         batches, p, rest = values[0], Product(*values[1 : 1 + fields]), values[1 + fields :]
         if not batches * p.rows * p.columns:
             return Configuration(0, 1, 0, 0, (*p, *rest))
+        if p.packed_ahead and p.rows >= MANY_ROWS:
+            p = p._replace(
+                right_mode=PACKED_BEFORE,
+                right_depth_stride=width,
+                right_column_stride=p.depth,
+                right_bytes=item,
+            )
+        else:
+            p = p._replace(packed_ahead=0)
         left_mode, right_mode = _modes(p, arithmetic, width)
         p = p._replace(left_mode=left_mode, right_mode=right_mode)
         rows, columns, depth = _blocks(p, arithmetic, width, batches, threads)

@@ -2,20 +2,12 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable
-from typing import Any
-
-import numpy as np
-
 from fusile.backends.cpu.builder import Function, Module
 from fusile.backends.cpu.conversions import convert
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
-from fusile.backends.cpu.templates.tiles import Arithmetic
 from fusile.backends.cpu.vectors import Vector
-from fusile.ir import DType, Literal, dtypes
-from fusile.runtime import buffers
+from fusile.ir import DType, dtypes
 
 _word = dtypes.int64
 _STAGED_SIDE = 64
@@ -108,40 +100,3 @@ def pairs_module(target: Target, dtype: DType) -> Module:
             (target_row + column * 2).store(place.load())
             (target_row + column * 2 + 1).store((place + row_stride).load(1, has_lower))
     return module
-
-
-_packed: dict[tuple[Any, ...], Literal] = {}
-
-
-def packed_once(weights: Literal, form: Any, pack: Callable[[], np.ndarray]) -> Literal:
-    """Packed weights, shared by all the programs that use them in this form."""
-    key = (id(weights), form)
-    if key not in _packed:
-        _packed[key] = Literal(pack())
-        weakref.finalize(weights, _packed.pop, key, None)
-    return _packed[key]
-
-
-def pack_panels(matrices: np.ndarray, arithmetic: Arithmetic, width: int) -> np.ndarray:
-    """``[batch, depth, columns]`` as ``[batch, panel, word, column, depth]``, padded with zeros."""
-    (batch, length, columns), depth = matrices.shape, arithmetic.depth
-    if length % depth:
-        matrices = np.pad(matrices, ((0, 0), (0, -length % depth), (0, 0)))
-    words, whole = -(-length // depth), columns // width
-    panels = buffers.allocate((batch, -(-columns // width), words, width, depth), arithmetic.right)
-    grouped = matrices.reshape(batch, words, depth, columns)
-    front = grouped[..., : whole * width].reshape(batch, words, depth, whole, width)
-    panels[:, :whole] = front.transpose(0, 3, 1, 4, 2)
-    if columns % width:
-        panels[:, whole] = 0
-        panels[:, whole, :, : columns % width] = grouped[..., whole * width :].transpose(0, 1, 3, 2)
-    return panels
-
-
-def cannot_saturate(matrices: np.ndarray) -> bool:
-    """Whether any two neighbouring weights, times any unsigned bytes, sum within 16 bits."""
-    return (
-        matrices.dtype == dtypes.int8
-        and matrices.size > 0
-        and -64 <= matrices.min() <= matrices.max() <= 64
-    )

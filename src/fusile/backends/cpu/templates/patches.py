@@ -47,6 +47,7 @@ def patches_module(target: Target, dtype: DType, rank: int) -> Module:
     for _ in range(rank):
         axis, parameters = load_fields(Axis, parameters)
         axes.append(axis)
+    lanes, last = target.lanes(dtype), axes[-1]
     run_length = geometry.run_taps * geometry.channels
     first_place, image = [], first_pixel
     for axis in reversed(axes):
@@ -63,27 +64,40 @@ def patches_module(target: Target, dtype: DType, rank: int) -> Module:
             (start - run * run_length).larger(0),
             (start + length - run * run_length).smaller(run_length),
         )
+        # Stores may overrun: the next run overwrites that, and a row has room after the last.
+        whole = high - ((high - low) & (lanes - 1))
+        tail = function.first_lanes(high - whole, lanes)
         place = [function.variable(index) for index in first_place]
-        base = function.variable(image * geometry.image_stride)
-        with function.loop(0, pixels) as pixel:
-            inputs = [
-                index.value * axis.step + shift for index, axis, shift in zip(place, axes, shifts)
-            ]
-            begin = (-inputs[-1] * geometry.channels).larger(low)
-            end = ((axes[-1].size - inputs[-1]) * geometry.channels).smaller(high)
+        base, done = function.variable(image * geometry.image_stride), function.variable(0)
+        with function.repeat() as again:  # Once for each row of output pixels.
+            inputs = [i.value * axis.step + shift for i, axis, shift in zip(place, axes, shifts)]
+            width = last.size
             for index, axis in zip(inputs[:-1], axes):
-                end = select((index >= 0) & (index < axis.size), end, begin)
-            row = destination + pixel * stride + (run * run_length - start)
-            with function.when(end - begin < high - low):
-                clear(function, row + low, high - low)
-            with function.when(begin < end):
-                offset = sum(
-                    (index * axis.input_stride for index, axis in zip(inputs, axes)), base.value
-                )
-                copy_run(function, row + begin, images + offset + begin, end - begin)
-            carry = function.integer(1)
-            for counter, axis in zip(reversed(place), reversed(axes)):
+                width = select((index >= 0) & (index < axis.size), width, 0)
+            corner = images + sum(
+                (i * axis.input_stride for i, axis in zip(inputs[:-1], axes)), base.value
+            )
+            count = (last.outputs - place[-1].value).smaller(pixels - done.value)
+            with function.loop(0, count) as pixel:
+                row = destination + (done.value + pixel) * stride + (run * run_length - start)
+                column = inputs[-1] + pixel * last.step
+                source = corner + column * last.input_stride
+                inside = (column >= 0) & (column + geometry.run_taps <= width)
+                with function.when(inside):
+                    with function.loop(low, whole, lanes) as index:
+                        (row + index).store((source + index).load(lanes))
+                    with function.when(whole < high):
+                        (row + whole).store((source + whole).load(lanes, tail))
+                with function.when(~inside):
+                    clear(function, row + low, high - low)
+                    begin = (-column * geometry.channels).larger(low)
+                    end = ((width - column) * geometry.channels).smaller(high)
+                    with function.when(begin < end):
+                        copy_run(function, row + begin, source + begin, end - begin)
+            place[-1].value, carry = function.integer(0), function.integer(1)
+            for counter, axis in zip(place[-2::-1], axes[-2::-1]):
                 wraps = counter.value + carry == axis.outputs
                 counter.value, carry = select(wraps, 0, counter.value + carry), wraps.to(word)
-            base.value = base.value + carry * geometry.image_stride
+            base.value, done.value = base.value + carry * geometry.image_stride, done.value + count
+            again.value = done.value < pixels
     return module

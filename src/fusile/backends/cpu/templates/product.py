@@ -21,6 +21,7 @@ from fusile.backends.cpu.templates.parameters import (
 )
 from fusile.backends.cpu.templates.tiles import (
     ROWS,
+    Ahead,
     Arithmetic,
     Matrix,
     multiply_panel,
@@ -54,6 +55,8 @@ class Product(NamedTuple):
     # The groups of a convolution are batches that lie side by side, this many columns apart.
     group_columns: Any
     batch_axes: Any
+    # Whether the right operand is to be read from the panels that an earlier launch made.
+    packed_ahead: Any
     # Addresses of routines, and where the parameters of two of them start.
     pack_left: Any
     pack_right: Any
@@ -82,14 +85,19 @@ class _Driver:
         self.p, self.tiles = p, _ = load_fields(Product, self.parameters)
         axes = self.tiles + len(ROWS) * len(arithmetic.vectors(module.target))
         left, right, result = (function.pointer((self.buffers + slot).load()) for slot in range(3))
+        right = right.unless(p.packed_ahead != 0, function.pointer((self.buffers + 3).load()))
         across, down = _blocks(p.columns, p.block_columns), _blocks(p.rows, p.block_rows)
         rest, first = quotient_and_remainder(begin, across)
         place = [function.variable(x) for x in (*quotient_and_remainder(rest, down), first)]
         with function.loop(begin, end):
             self.batch, row_block, column_block = (counter.value for counter in place)
-            offsets = batch_offsets(function, self.batch, axes, p.batch_axes, 3)
+            offsets = batch_offsets(function, self.batch, axes, p.batch_axes, 4)
             self.left = left + (p.left_offset + offsets[0]) * p.left_bytes
-            self.right = right + (p.right_offset + offsets[1]) * p.right_bytes
+            self.right = (
+                right
+                + select(p.packed_ahead != 0, offsets[3], p.right_offset + offsets[1])
+                * p.right_bytes
+            )
             self.top, self.first = row_block * p.block_rows, column_block * p.block_columns
             self.rows = (p.rows - self.top).smaller(p.block_rows)
             self.last = (self.first + p.block_columns).smaller(p.columns)
@@ -156,6 +164,7 @@ class _Driver:
         return Matrix(
             self.scratch.unless(lies, corner).to(arithmetic.total),
             select(lies, p.left_row_stride // arithmetic.depth, p.packed_stride),
+            select(lies, p.left_depth_stride, 1),
         )
 
     def _right_at(self, start: Vector, column: Vector) -> Pointer:
@@ -184,9 +193,7 @@ class _Driver:
             select(lies, p.right_depth_stride, stride),
         )
 
-    def _next_panel(
-        self, start: Vector, words: Vector, column: Vector, is_last: Vector
-    ) -> tuple[Pointer, Vector, Vector]:
+    def _next_panel(self, start: Vector, words: Vector, column: Vector, is_last: Vector) -> Ahead:
         """What the tiles of this panel should prefetch."""
         p = self.p
         wraps = column + self.width >= self.last
@@ -203,7 +210,13 @@ class _Driver:
         step = select(by_rows, p.right_depth_stride * p.right_bytes, p.right_bytes)
         tile_step = select(by_rows, 64, p.right_column_stride * p.right_bytes)
         before = p.right_mode == PACKED_BEFORE
-        return following, select(before, share, step), select(before, share * words, tile_step)
+        helpers = select(before | ~by_rows, self.rows, -(-word_bytes // 64) * ROWS[0])
+        return Ahead(
+            following,
+            select(before, share, step),
+            select(before, share * words, tile_step),
+            helpers,
+        )
 
     def _finish(self, sums: Pointer, column: Vector, count: Vector) -> None:
         function, p = self.function, self.p
@@ -212,7 +225,7 @@ class _Driver:
             function.call(
                 p.epilogue,
                 *(
-                    self.buffers + 3,
+                    self.buffers + 4,
                     self.parameters + p.epilogue_start,
                     select(p.group_columns == 0, self.batch, 0),
                 ),

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from fusile.backends.cpu.kernels import Launch
 from fusile.backends.cpu.target import host_target
@@ -19,6 +17,12 @@ from fusile.backends.cpu.templates.parameters import (
     tile_table,
 )
 from fusile.backends.cpu.templates.patches import Axis, Geometry, patches_module
+from fusile.backends.cpu.templates.prepacking import (
+    MANY_ROWS,
+    Prepack,
+    configure_prepack,
+    prepack_module,
+)
 from fusile.backends.cpu.templates.product import (
     AS_IT_LIES,
     PACKED_BEFORE,
@@ -28,45 +32,49 @@ from fusile.backends.cpu.templates.product import (
     product_module,
 )
 from fusile.backends.cpu.templates.tiles import Arithmetic, dots_module
-from fusile.dims import Size, product
+from fusile.backends.cpu.templates.weights import cannot_saturate, packed_weights
+from fusile.dims import Shape, Size, ceil_divide, minimum, product
 from fusile.fusion.expressions import Buffer
 from fusile.fusion.indices import Placement, dense_strides
 from fusile.fusion.loops import Tuning
 from fusile.fusion.steps import TemplateStep
-from fusile.ir import DType, dtypes, primitives
+from fusile.ir import DType, Literal, dtypes, primitives
 
 
 class _Operands(NamedTuple):
-    """Batches of matrices. Constant weights come as ``[batch..., depth, columns]`` too."""
+    """Batches of matrices. ``weights`` is a constant right operand, with its depth innermost."""
 
     left: Placement
     right: Placement
     result: Placement
-    weights: Any
+    weights: Placement | None
     geometry: tuple[Size, ...] = ()
 
 
-def _constant_view(placement: Placement) -> np.ndarray | None:
-    """The operand as a NumPy view, if it is constant. Broadcast axes shrink to one."""
-    layout = (*placement.shape, *placement.strides, placement.offset)
-    if placement.buffer.data is None or not all(isinstance(size, int) for size in layout):
-        return None
-    flat = np.ascontiguousarray(placement.buffer.data.array).reshape(-1)[placement.offset :]  # type: ignore[misc]
-    return np.lib.stride_tricks.as_strided(
-        flat,
-        placement.shape,
-        [stride * flat.itemsize for stride in placement.strides],
-        writeable=False,  # type: ignore[arg-type, misc]
+def _constant(placement: Placement, axes: Sequence[int]) -> Placement | None:
+    """The operand with its axes in this order, if it is constant."""
+    shape, strides = (tuple(sizes[axis] for axis in axes) for sizes in placement[1:3])
+    is_fixed = all(isinstance(size, int) for size in (*shape, *strides, placement.offset))
+    return (
+        placement._replace(shape=shape, strides=strides)
+        if placement.buffer.data and is_fixed
+        else None
     )
 
 
 def _of_matmul(step: TemplateStep) -> _Operands:
     left, right = step.operands
-    batch = tuple(
+    rank = len(right.shape)
+    distinct = right._replace(shape=(*_distinct_batches(right), *right.shape[-2:]))
+    return _Operands(
+        left, right, step.output, _constant(distinct, [*range(rank - 2), rank - 1, rank - 2])
+    )
+
+
+def _distinct_batches(right: Placement) -> Shape:
+    return tuple(
         1 if stride == 0 else size for size, stride in zip(right.shape[:-2], right.strides)
     )
-    weights = _constant_view(right._replace(shape=(*batch, *right.shape[-2:])))
-    return _Operands(left, right, step.output, weights)
 
 
 def _of_convolution(step: TemplateStep) -> _Operands:
@@ -77,9 +85,7 @@ def _of_convolution(step: TemplateStep) -> _Operands:
         filters // groups,
         product((channels, *window)),
     )
-    weights = _constant_view(weight)
-    if weights is not None:
-        weights = np.moveaxis(weights, 1, -1)
+    weights = _constant(weight, [0, *range(2, len(shape)), 1])
     right = Placement(
         weight.buffer, (groups, depth, columns), (columns * depth, 1, depth), weight.offset
     )
@@ -121,44 +127,56 @@ def _arithmetic(total: DType, operands: _Operands) -> Arithmetic:
     if (
         has_instruction
         and operands.weights is not None
-        and packing.cannot_saturate(operands.weights)
+        and cannot_saturate(operands.weights.buffer.data)
     ):
         return Arithmetic(total, left, right, 4)
     return Arithmetic(total, dtypes.int16, right, 2)
 
 
-def _packed(
-    operands: _Operands, original: Placement, is_convolution: bool, arithmetic: Arithmetic
-) -> Placement:
-    """Constant weights as panels, with the strides that lead to a panel's corner."""
-    weights, (*batch, depth, columns) = operands.weights, operands.right.shape
+def _as_panels(right: Placement, arithmetic: Arithmetic, data: Literal | None = None) -> Placement:
+    """A buffer for the operand in panels, with the strides that lead to a panel's corner."""
+    (depth, columns), batches = right.shape[-2:], _distinct_batches(right)
     width = arithmetic.panel_columns(host_target())
-    stored = batch if is_convolution else weights.shape[:-2]
-
-    def pack() -> np.ndarray:
-        if is_convolution:
-            return packing.pack_panels(
-                weights.reshape(*batch, columns, depth).swapaxes(1, 2), arithmetic, width
-            )
-        return packing.pack_panels(
-            weights.reshape(math.prod(stored), depth, columns), arithmetic, width
-        )
-
-    assert original.buffer.data is not None
-    form = (weights.shape, weights.strides, original.offset, tuple(stored), arithmetic)
-    panels = packing.packed_once(original.buffer.data, form, pack)
-    _, count, words, _, _ = panels.array.shape
-    each = count * words * width * arithmetic.depth
-    strides = [
-        0 if size == 1 else stride * each
-        for size, stride in zip(stored, dense_strides(tuple(stored)))
-    ]
-    buffer = Buffer(arithmetic.right, panels.array.size, panels)
-    return Placement(buffer, operands.right.shape, (*strides, width, words * arithmetic.depth))
+    length = ceil_divide(depth, arithmetic.depth) * arithmetic.depth
+    each = ceil_divide(columns, width) * width * length
+    strides = (
+        0 if size == 1 else step * each for size, step in zip(batches, dense_strides(batches))
+    )
+    buffer = Buffer(arithmetic.right, product(batches) * each, data)
+    return Placement(buffer, right.shape, (*strides, width, length))
 
 
-def launch_product(step: TemplateStep, tuning: Tuning) -> Launch:
-    """The launch of a matmul or a convolution, with its epilogue."""
+def _packed_now(right: Placement, weights: Placement, arithmetic: Arithmetic) -> Placement:
+    assert weights.buffer.data is not None
+    matrices: Any = (product(_distinct_batches(right)), right.shape[-1], right.shape[-2])
+    width = arithmetic.panel_columns(host_target())
+    return _as_panels(
+        right,
+        arithmetic,
+        packed_weights(weights.buffer.data, weights[1:], matrices, arithmetic, width),
+    )
+
+
+def _packed_ahead(
+    step: TemplateStep, right: Placement, rows: Size, arithmetic: Arithmetic, pack: int
+) -> tuple[Launch, Placement]:
+    panels, batches = _as_panels(right, arithmetic), _distinct_batches(right)
+    panels.buffer.count *= minimum(rows // MANY_ROWS, 1)  # type: ignore[assignment]
+    axes = batch_axes(batches, right.strides)
+    parameters = Prepack(
+        *(product(batches), *right.shape[-2:], right.offset, *right.strides[-2:]),
+        item_bytes=right.buffer.dtype.itemsize,
+        width=arithmetic.panel_columns(host_target()),
+        batch_axes=len(axes) // 2,
+        pack=pack,
+    )
+    code, buffers = routine(prepack_module, arithmetic.right), [right.buffer, panels.buffer]
+    sizes = (rows, *parameters, *axes)
+    return Launch("pack", code, buffers, sizes, configure_prepack, [step.node.inputs[1]], 0), panels
+
+
+def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
+    """The launches of a matmul or a convolution, with its epilogue."""
     is_convolution = step.node.primitive is primitives.conv
     operands = _of_convolution(step) if is_convolution else _of_matmul(step)
     left, right, result, weights, geometry = operands
@@ -174,10 +192,7 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> Launch:
         pack_left = address(packing.rows_module, left.buffer.dtype, arithmetic.left)
     pack_right = dots = 0
     if weights is not None:
-        right, right_mode = (
-            _packed(operands, step.operands[1], is_convolution, arithmetic),
-            PACKED_BEFORE,
-        )
+        right, right_mode = _packed_now(right, weights, arithmetic), PACKED_BEFORE
     elif arithmetic.depth > 1:
         right_mode, pack_right = PACKED_HERE, address(packing.pairs_module, arithmetic.right)
     else:
@@ -191,7 +206,11 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> Launch:
         rows if tuning.specialize and isinstance(rows, int) else None,
         [tuning.known(columns)],
     )
-    axes = batch_axes(tuple(batch), left.strides, right.strides, result.strides)
+    launches, panels = [], right
+    if weights is None and arithmetic.depth == 1 and (tuning.known(rows) or MANY_ROWS) >= MANY_ROWS:
+        launch, panels = _packed_ahead(step, right, rows, arithmetic, pack_right)
+        launches.append(launch)
+    axes = batch_axes(tuple(batch), left.strides, right.strides, result.strides, panels.strides)
     helpers, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
     geometry_start = len(Product._fields) + len(tiles) + len(axes)
     parameters = Product(
@@ -200,7 +219,8 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> Launch:
         *(right.offset, *right.strides[-2:], right.buffer.dtype.itemsize),
         result_stride=result.strides[-2],
         group_columns=columns if is_convolution else 0,
-        batch_axes=len(axes) // 4,
+        batch_axes=len(axes) // 5,
+        packed_ahead=len(launches),
         pack_left=pack_left,
         pack_right=pack_right,
         dots=dots,
@@ -210,13 +230,14 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> Launch:
         left_mode=left_mode,
         right_mode=right_mode,
     )
-    return Launch(
+    launch = Launch(
         step.node.primitive.name,
         routine(product_module, arithmetic),
-        [left.buffer, right.buffer, step.writes[0], *extra_buffers],
+        [left.buffer, right.buffer, step.writes[0], panels.buffer, *extra_buffers],
         (product(batch), *parameters, *tiles, *axes, *geometry, *extra),
         configurer(arithmetic),
         step.nodes,
         flops=product((2, *batch, rows, columns, depth)),
         helpers=helpers,
     )
+    return [*launches, launch]

@@ -12,10 +12,11 @@ from fusile.backends.cpu.builder import Function, Module
 from fusile.backends.cpu.folds import fold_pieces
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
-from fusile.backends.cpu.vectors import Vector, multiply_add
+from fusile.backends.cpu.vectors import Vector, multiply_add, select
 from fusile.ir import DType, dtypes
 
 ROWS = (6, 4, 2, 1)
+_AHEAD_BYTES = 1024
 _word = dtypes.int64
 
 
@@ -69,28 +70,21 @@ def _add_products(arithmetic: Arithmetic, word: Vector, column: Vector, total: V
 
 
 def tile_module(target: Target, arithmetic: Arithmetic, rows: int, vectors: int) -> Module:
-    """``routine(left, stride, panel, stride, words, result, stride, adds, ahead, step)``.
+    """``routine(left, stride, panel, stride, result, stride, ahead, step, words, apart, adds)``.
 
-    It stores the tile, or adds it if ``adds`` is not zero. Meanwhile it fetches a cache line at
-    ``ahead`` for each word, moving on by ``step`` bytes, so that the next panel is there in time.
+    The words of a left row are ``apart`` from each other. It stores the tile, or adds it if
+    ``adds`` is not zero. Meanwhile it fetches a cache line at ``ahead`` for each word, moving on by
+    ``step`` bytes, so that the next panel is there in time.
     """
     module, total = Module(target), arithmetic.total
-    function = module.function(
-        "routine",
-        [total],
-        _word,
-        [arithmetic.right],
-        _word,
-        _word,
-        [total],
-        _word,
-        _word,
-        [dtypes.uint8],
-        _word,
-    )
-    left, left_stride, panel, panel_stride, words, result, result_stride, adds, ahead, step = (
-        function.arguments
-    )
+    walks = [
+        kind
+        for dtype in (total, arithmetic.right, total, dtypes.uint8)
+        for kind in ([dtype], _word)
+    ]
+    function = module.function("routine", *walks, _word, _word, _word)
+    left, left_stride, panel, panel_stride, result, result_stride = function.arguments[:6]
+    ahead, step, words, apart, adds = function.arguments[6:]
     lanes = target.lanes(total)
     span = lanes * arithmetic.depth
     zero = function.constant(0, total, lanes)
@@ -103,26 +97,31 @@ def tile_module(target: Target, arithmetic: Arithmetic, rows: int, vectors: int)
     for row_places in places:
         for place in row_places[:: 64 // target.vector_bytes]:
             place.prefetch(write=True)
-    current, fetched = function.variable(panel), function.variable(ahead)
+    for start in starts:
+        (start + left_stride * rows).prefetch()
+    current, fetched, depth = (function.variable(x) for x in (panel, ahead, 0))
+    line_starts = range(0, vectors * span * arithmetic.right.itemsize, 64)
 
-    def take_word(index: Vector, offset: int) -> None:
+    def take_word() -> None:
         columns = [(current.value + span * column).load(span) for column in range(vectors)]
-        current.value = current.value + panel_stride
+        # Few rows do little with each line of the panel, so they would wait for memory.
+        for line in line_starts if rows < ROWS[0] else ():
+            (current.value.to(dtypes.uint8) + (line + _AHEAD_BYTES)).prefetch()
         fetched.value.prefetch(level=2)
-        fetched.value = fetched.value + step
         for start, row_sums in zip(starts, sums):
-            word = (start + index + offset).load()
+            word = (start.to(dtypes.uint8) + depth.value).to(total).load()
             for column, running in zip(columns, row_sums):
                 running.value = _add_products(arithmetic, word, column, running.value)
+        current.value, fetched.value = current.value + panel_stride, fetched.value + step
+        depth.value = (depth.value + apart * total.itemsize).opaque()
 
     unrolled = 2 if rows == ROWS[0] and arithmetic.depth == 1 else 1
-    whole = words & -unrolled
-    with function.loop(0, whole, unrolled) as index:
-        for offset in range(unrolled):
-            take_word(index, offset)
+    with function.loop(0, words & -unrolled, unrolled):
+        for _ in range(unrolled):
+            take_word()
     if unrolled > 1:
-        with function.when(whole < words):
-            take_word(whole, 0)
+        with function.when(words & 1 != 0):
+            take_word()
     pairs = [pair for row in zip(places, sums) for pair in zip(*row)]
     with function.when(adds != 0):
         for place, running in pairs:
@@ -164,10 +163,24 @@ def dots_module(target: Target, dtype: DType) -> Module:
 
 
 class Matrix(NamedTuple):
-    """Rows in memory: where the first starts, and how many elements apart they are."""
+    """Rows in memory: where the first starts, their stride, and the stride within one."""
 
     start: Pointer
     stride: Vector | int
+    apart: Vector | int = 1
+
+    def from_row(self, row: Vector) -> tuple[Pointer, Vector | int]:
+        """The start of a row, and the stride."""
+        return self.start + row * self.stride, self.stride
+
+
+class Ahead(NamedTuple):
+    """What tiles prefetch: where, the step for each word and each tile, and in how many rows."""
+
+    start: Pointer
+    step: Vector | int
+    tile_step: Vector | int
+    rows: Vector | int
 
 
 def tile_choice(
@@ -189,22 +202,23 @@ def multiply_panel(
     panel: Matrix,
     result: Matrix,
     adds: Vector | int,
-    ahead: tuple[Pointer, Vector, Vector] | None = None,
+    ahead: Ahead | None = None,
 ) -> None:
-    """Run tiles down the rows. ``tiles`` holds a routine for each of `ROWS`.
-
-    ``ahead`` says what to prefetch: where, the step for each word, and the step for each tile.
-    """
-    start, step, tile_step = ahead or (panel.start.to(dtypes.uint8), 0, 0)
+    """Run tiles down the rows. ``tiles`` holds a routine for each of `ROWS`."""
+    start, step, tile_step, fetching_rows = ahead or Ahead(panel.start.to(dtypes.uint8), 0, 0, 0)
     row, fetched = function.variable(0), function.variable(start)
     with function.repeat() as again:
         remaining = rows - row.value
         number = sum(((remaining < height).to(_word) for height in ROWS[:-1]), function.integer(0))
-        function.call(
-            (tiles + number).load(),
-            *(left.start + row.value * left.stride, left.stride, *panel, words),
-            *(result.start + row.value * result.stride, result.stride, adds, fetched.value, step),
+        own_step = select(row.value < fetching_rows, function.integer(step), 0)
+        walks = (
+            *left.from_row(row.value),
+            *panel[:2],
+            *result.from_row(row.value),
+            fetched.value,
+            own_step,
         )
+        function.call((tiles + number).load(), *walks, words, left.apart, adds)
         row.value = row.value + (function.table(ROWS, _word) + number).load()
         fetched.value = fetched.value + tile_step
         again.value = row.value < rows

@@ -1,0 +1,92 @@
+"""Packing constant weights once, in place of the originals."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+
+from fusile.backends.cpu.templates.tiles import Arithmetic
+from fusile.ir import Literal, dtypes
+from fusile.runtime import buffers
+
+_packed: dict[tuple[Any, ...], Literal] = {}
+# Smaller originals are not worth rebuilding when something asks for them.
+_RELEASED_BYTES = 1 << 16
+
+
+def strided_view(array: np.ndarray, shape: Any, strides: Any, offset: Any) -> np.ndarray:
+    """Part of a row-major array, by strides and an offset in elements."""
+    flat = np.ascontiguousarray(array).reshape(-1)[offset:]
+    return np.lib.stride_tricks.as_strided(flat, shape, [step * flat.itemsize for step in strides])
+
+
+def packed_weights(
+    weights: Literal,
+    layout: tuple[Any, Any, Any],
+    matrices: tuple[int, int, int],
+    arithmetic: Arithmetic,
+    width: int,
+) -> Literal:
+    """Panels for a view of a constant, shared by all the programs that use it so.
+
+    ``layout`` is the view's shape, strides and offset. Its elements in row-major order are
+    ``matrices``: so many of so many columns of so much depth.
+    """
+    key = (id(weights), layout, matrices, arithmetic)
+    shape, dtype = weights.shape, weights.dtype
+    if key not in _packed:
+        view = strided_view(weights.array, *layout).reshape(matrices)
+        _packed[key] = Literal(_pack(view.swapaxes(1, 2), arithmetic, width))
+        weakref.finalize(weights, _packed.pop, key, None)
+    panels = _packed[key]
+
+    def rebuild() -> np.ndarray:
+        batch, count, words, _, depth = panels.shape
+        rows = panels.array.transpose(0, 1, 3, 2, 4).reshape(batch, count * width, words * depth)
+        array = np.empty(shape, dtype)
+        strided_view(array, *layout)[...] = rows[:, : matrices[1], : matrices[2]].reshape(layout[0])
+        return array
+
+    if (
+        dtype == panels.dtype
+        and math.prod(shape) * dtype.itemsize >= _RELEASED_BYTES
+        and _covers(layout, shape)
+    ):
+        weights.release(rebuild)
+    return panels
+
+
+def _covers(layout: tuple[Any, Any, Any], shape: tuple[int, ...]) -> bool:
+    """Whether a view shows each element exactly once."""
+    step = 1
+    for stride, size in sorted(zip(layout[1], layout[0])):
+        if size != 1 and stride != step:
+            return False
+        step *= size
+    return step == math.prod(shape)
+
+
+def _pack(matrices: np.ndarray, arithmetic: Arithmetic, width: int) -> np.ndarray:
+    """``[batch, depth, columns]`` as ``[batch, panel, word, column, depth]``, padded with zeros."""
+    (batch, length, columns), depth = matrices.shape, arithmetic.depth
+    if length % depth:
+        matrices = np.pad(matrices, ((0, 0), (0, -length % depth), (0, 0)))
+    words, whole = -(-length // depth), columns // width
+    panels = buffers.allocate((batch, -(-columns // width), words, width, depth), arithmetic.right)
+    grouped = matrices.reshape(batch, words, depth, columns)
+    front = grouped[..., : whole * width].reshape(batch, words, depth, whole, width)
+    for place in range(depth):
+        panels[:, :whole, :, :, place] = front[:, :, place].swapaxes(1, 2)
+    if columns % width:
+        panels[:, whole] = 0
+        panels[:, whole, :, : columns % width] = grouped[..., whole * width :].transpose(0, 1, 3, 2)
+    return panels
+
+
+def cannot_saturate(weights: Literal) -> bool:
+    """Whether any two of these weights, times any unsigned bytes, sum within 16 bits."""
+    array = weights.array if weights.dtype == dtypes.int8 else np.empty(0)
+    return array.size > 0 and -64 <= array.min() <= array.max() <= 64
