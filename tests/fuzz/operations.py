@@ -150,6 +150,14 @@ def costly(d):
     d.add("stepwise" if name == "sin" else "monotone", f"xp.{name}({{0}})", x, detail="math")
 
 
+def long_chain(d):
+    """More work than one kernel takes."""
+    x = start = d.floating(d.pick(), ("float32", "float64"))
+    for _ in range(d.choose(3, 13)):
+        x = d.add("monotone", "xp.atan({0})", x, detail="math")
+        x = d.add("monotone", "{0} - {1}", x, start) if d.chance(0.3) else x
+
+
 def binary(d, x=None):
     x = x or d.pick()
     if d.rank(x) and d.chance(0.1):
@@ -329,5 +337,5 @@ WEIGHTS = {
     unary: 5, binary: 9, sliced: 6, transposed: 5, reshaped: 5, reduced: 7, cast: 3, costly: 4,
     broadcast: 2, windows: 1, rearranged: 2, padded: 3, joined: 4, selected: 2, normalized: 3,
     scanned: 3, gathered: 4, written: 8, multiplied: 4, convolved: 2, pooled: 1, attended: 2,
-    on_the_host: 1, masked: 1, generated: 1, new_input: 1,
+    on_the_host: 1, masked: 1, generated: 1, new_input: 1, long_chain: 1,
 }  # fmt: skip

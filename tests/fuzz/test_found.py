@@ -63,3 +63,17 @@ def test_an_argument_never_holds_another_value_when_a_call_fails():
     with pytest.raises(IndexError):
         function(x, y, np.array([7]))
     assert x[0] in (0, 101) and y[0] in (100, 10)
+
+
+def test_a_long_float16_sum_needs_no_helper_to_round():
+    x = whole_numbers(8193, dtype="float16") / 64
+    expected = np.arctan(x.sum(dtype=float))
+    np.testing.assert_allclose(fx.jit(lambda x: np.arctan(x.sum()))(x), expected, rtol=2e-3)
+
+
+def test_a_copy_of_a_slice_of_shared_memory_is_a_copy():
+    x = fx.asarray(np.zeros(10_000), copy=False)
+    copy = x[:5000].copy()
+    fx.eval(copy + 1)
+    x[0] = 5
+    assert copy[0].item() == 0

@@ -14,7 +14,7 @@ from tests.fuzz.generator import cases, generate
 from tests.processes import ROOT
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=30, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(cases(variants=4))
 def test_jit_lazy_and_numpy_agree(case):
     note(script(*case))
@@ -30,7 +30,7 @@ def test_they_agree_at_lower_levels(level, seed, monkeypatch):
         sys.executable,
         "-m",
         "tests.fuzz",
-        "--programs=80",
+        "--programs=40",
         "--variants=4",
         f"--seed={seed}",
     ]

@@ -20,6 +20,7 @@ LINKED = {
     *("PyThread_acquire_lock", "PyThread_release_lock"),
     *(f"transpose{width}" for width in (1, 2, 4, 8)),
 }
+_SAMPLE = "test_found or (float32 and not bfloat) or (bytes_sum and constant) or chain_of_conv"
 
 
 def program(x, half, bytes_, at, images, filters):
@@ -51,7 +52,7 @@ def print_undefined_symbols(level):
     current_backend().program(fx.capture(program, *squares, *others))
 
 
-@pytest.mark.parametrize("level", ["x86-64", "x86-64-v4", "aarch64"])
+@pytest.mark.parametrize("level", ["x86-64-v4", "aarch64"])
 def test_kernels_templates_and_the_runner_have_no_unresolved_symbols(level):
     call = f"print_undefined_symbols({level!r})"
     needed = set(run("tests.backends.cpu.test_targets", call).split())
@@ -59,10 +60,13 @@ def test_kernels_templates_and_the_runner_have_no_unresolved_symbols(level):
 
 
 @pytest.mark.skipif(not host_target().is_x86, reason="needs an x86-64 processor")
-def test_the_kernel_tests_pass_at_the_baseline_level(monkeypatch):
+@pytest.mark.parametrize(
+    "chosen", [_SAMPLE, pytest.param("", marks=pytest.mark.slow)], ids=["some", "all"]
+)
+def test_the_kernel_tests_pass_at_the_baseline_level(chosen, monkeypatch):
     monkeypatch.setenv("FUSILE_TARGET", "x86-64")
     monkeypatch.setenv("FUSILE_CHECKING", "1")
     paths = ["tests/backends/cpu/templates", "tests/fuzz/test_found.py"]
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *paths]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, *paths]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]

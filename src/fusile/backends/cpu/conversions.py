@@ -6,7 +6,7 @@ it, because elsewhere LLVM would call helpers that the process may not have.
 
 from __future__ import annotations
 
-from fusile.backends.cpu.vectors import Vector, mangled, select
+from fusile.backends.cpu.vectors import Vector, select
 from fusile.ir import DType, dtypes
 from fusile.ir.dtypes import float16, float32, float64, int32, int64, uint16, uint32
 
@@ -85,9 +85,8 @@ def _narrow_to_float16(x: Vector) -> Vector:
     function = x.function
     if _has_half(x):
         # Without a fence, LLVM may merge this with a cast from float64, and call a helper for it.
-        fence = f"llvm.arithmetic.fence.{mangled(float32, x.lanes)}"
-        fenced = function.pure(function.call_text(x.type, fence, [x]))
-        half = function.pure(f"fptrunc {x.type} {fenced} to {_half_type(x)}")
+        x = x.intrinsic("arithmetic.fence")
+        half = function.pure(f"fptrunc {x} to {_half_type(x)}")
         narrow = function.constant(0, uint16, x.lanes).type
         text = function.pure(f"bitcast {_half_type(x)} {half} to {narrow}")
         return Vector(function, text, uint16, x.lanes)
