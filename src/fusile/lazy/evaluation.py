@@ -159,11 +159,11 @@ def _held(order: list[Value]) -> set[Value]:
     return {value for value, count in zip(order, counts) if count - uses[id(value)] > unheld}
 
 
-def _take_dense_slices(order: list[Value]) -> bool:
-    """Take dense slices of data now, so that one plan serves a loop over batches."""
+def _take_dense_slices(order: list[Value]) -> set[int]:
+    """Take dense slices of data now, so that one plan serves a loop over batches; give their ids."""
     if any(value.primitive in _UPDATES and value.data is None for value in order):
-        return False  # The slice would keep its base from being updated in place.
-    taken = False
+        return set()  # The slice would keep its base from being updated in place.
+    taken = set()
     for value in order[:-1]:
         if (
             value.primitive is primitives.slice_
@@ -174,7 +174,7 @@ def _take_dense_slices(order: list[Value]) -> bool:
             data = rule(None, value.primitive, value.inputs[0].data, **value.params)
             if buffers.is_dense(data):
                 value.settle(data)
-                taken = True
+                taken.add(id(value))
     return taken
 
 
@@ -203,9 +203,13 @@ def _choose_outputs(order: list[Value]) -> tuple[list[Value], set[Value]]:
 
 def _compile_and_run(backend: Backend, order: list[Value]) -> None:
     roots = set(order) - {x for value in order for x in value.inputs}
-    if _take_dense_slices(order):
+    if taken := _take_dense_slices(order):
         order[:] = topological_order([value for value in order if value in roots], _inputs_of)
     outputs, surviving = _choose_outputs(order)
+    # A slice that lives on must neither pin its base nor see later writes to shared memory.
+    for value in surviving if taken else ():
+        if id(value) in taken:
+            value.settle(buffers.copy_of(value.data))
     if not outputs:
         return
     updates = any(value.primitive in _UPDATES and value.data is None for value in order)
