@@ -77,3 +77,49 @@ def test_a_copy_of_a_slice_of_shared_memory_is_a_copy():
     fx.eval(copy + 1)
     x[0] = 5
     assert copy[0].item() == 0
+
+
+def test_a_gather_from_an_empty_axis_is_an_index_error():
+    with pytest.raises(IndexError, match="size 0"):
+        fx.jit(lambda x, at: x[at])(np.ones((0, 3)), np.array([0]))
+
+
+def test_a_bad_index_does_not_lose_the_pending_write_that_it_reads():
+    x = fx.asarray(np.ones(5000))
+    x[::2] = 3
+    with pytest.raises(IndexError):
+        x[fx.arange(5000) * 2].sum().item()
+    assert x[:2].tolist() == [3, 1]
+
+
+def test_a_write_before_a_gather_is_still_in_place():
+    x, at = fx.asarray(np.ones(1 << 20)), fx.asarray(np.arange(5000))
+    before = fx.stats(reset_peak=True).live_bytes
+    x[:2] = 3
+    assert x[at + 0].sum().item() == 5004
+    assert fx.stats().peak_bytes < before + x.nbytes
+
+
+def test_many_reshapes_of_transposes_compile():
+    def function(x):
+        for _ in range(20):
+            x = x.T.reshape(x.shape) + 1
+        return x
+
+    agrees(function, (whole_numbers(5, 7),), (whole_numbers(9, 4),))
+
+
+def test_a_product_of_numbers_may_exceed_64_bits():
+    function = fx.jit(lambda x, n: x / (n * (n - 1) * (n - 2)))
+    for n in (5, 7, 3_000_000, 9):
+        assert function(np.ones(1), n)[0] == 1 / float(n * (n - 1) * (n - 2))
+
+
+def test_a_write_to_shared_memory_is_seen_through_another_argument():
+    @fx.jit
+    def function(x, y):
+        x += 1
+        return y * 1
+
+    memory = np.zeros(3)
+    assert function(fx.asarray(memory, copy=False), memory).tolist() == [1, 1, 1]

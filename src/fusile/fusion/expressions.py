@@ -227,6 +227,8 @@ def rebuilt(x: Expr, operands: Sequence[Expr], sizes: Sequence[Size]) -> Expr:
     if kind is Inside or (kind is Load and len(sizes) > 1):
         first = int(kind is Load)
         guards = open_guards(sizes[first:])
+        if guards is None and x.binds:
+            guards = (-1,)  # A gather from an empty axis must still check its indices.
         if guards is None or (kind is Inside and not guards):
             return constant(guards is not None, x.dtype)
         sizes = (*sizes[:first], *guards)

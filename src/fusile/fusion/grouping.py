@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fusile.dims import Shape, Size, Symbol, product
+from fusile.dims.expression import calls_in
 from fusile.fusion.expressions import cost_of, extent, open_guards, variables_of
 from fusile.fusion.indices import (
     Position,
@@ -39,7 +40,7 @@ class Kind(enum.Enum):
 KERNEL_LIMIT = 400
 # Work of at most this many instructions is cheaper to repeat than to store and load.
 _CHEAP = 8
-_MOST_INLINED_PIECES = 4
+_MOST_INLINED_PIECES, _MOST_DIVISIONS = 4, 12
 _GENERATED = (p.full, p.iota, p.size_value)
 _REDUCTIONS = (p.reduce, p.arg_reduce)
 _OWN_KERNEL = (p.accumulate, p.update_slice, p.scatter)
@@ -236,6 +237,8 @@ class Grouping:
 
     def _is_worth_inlining(self, node: Node) -> bool:
         primitive, uses = node.primitive, self.uses[node]
+        if node.inputs and any(map(_is_tangled, uses)):
+            return False
         if primitive.family == "view" or primitive in _GENERATED:
             return True
         if any(use.group.cost > KERNEL_LIMIT for use in uses):
@@ -442,6 +445,11 @@ class Grouping:
 
 def _is_short(variable: Symbol) -> bool:
     return isinstance(variable.limit, int) and variable.limit <= SHORT
+
+
+def _is_tangled(use: Use) -> bool:
+    """Whether reshapes have nested so many divisions that each further one would double them."""
+    return any(len(calls_in(index)) > _MOST_DIVISIONS for index in use.position)
 
 
 def _is_unrolled(use: Use) -> bool:
