@@ -160,7 +160,7 @@ def _held(order: list[Value]) -> set[Value]:
 
 
 def _take_dense_slices(order: list[Value]) -> set[int]:
-    """Take dense slices of data now, so that one plan serves a loop over batches; give their ids."""
+    """Take dense slices of data now, so one plan serves a loop over batches. Gives their ids."""
     if any(value.primitive in _UPDATES and value.data is None for value in order):
         return set()  # The slice would keep its base from being updated in place.
     taken = set()
@@ -201,8 +201,30 @@ def _choose_outputs(order: list[Value]) -> tuple[list[Value], set[Value]]:
     return outputs[::-1], surviving
 
 
+def _write_before_gathering(order: list[Value]) -> bool:
+    """Finish the writes that a gather reads, or a bad index would lose the array with the plan."""
+    gathers = [x for x in order if x.primitive is primitives.gather and x.inputs]
+    writes = [x for x in order if x.primitive in _UPDATES and x.inputs] if gathers else []
+    if not writes:
+        return False
+    needed = set(topological_order([y for x in writes for y in x.inputs], _inputs_of))
+    read = set(topological_order([x for x in gathers if x not in needed], _inputs_of))
+    writes = [x for x in writes if x in read and x not in needed]
+    del gathers, needed, read
+    if not writes:
+        return False
+    # What `order` still holds could not be overwritten.
+    consumed = {x for value in order for x in value.inputs}
+    order[:] = [value for value in order if value not in consumed]
+    del consumed
+    evaluate(writes)
+    return True
+
+
 def _compile_and_run(backend: Backend, order: list[Value]) -> None:
     roots = set(order) - {x for value in order for x in value.inputs}
+    if _write_before_gathering(order):
+        order[:] = topological_order([value for value in order if value in roots], _inputs_of)
     if taken := _take_dense_slices(order):
         order[:] = topological_order([value for value in order if value in roots], _inputs_of)
     outputs, surviving = _choose_outputs(order)
