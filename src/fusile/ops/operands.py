@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fusile.dims import Shape, SymbolicFloat, SymbolicInt, as_size, decide, require
+from fusile.dims import Shape, Size, SymbolicFloat, SymbolicInt, as_size, decide, require
+from fusile.dims.expression import terms_of
 from fusile.dims.numbers import fold_float
 from fusile.ir import DType, Literal, dtypes, primitives
 from fusile.lazy.array import Array, bind, from_numpy
@@ -93,6 +94,8 @@ def scalar_array(number: Any, dtype: DType, shape: Shape = ()) -> Array:
     kind = type(number)
     if dtype.kind == "O":
         return broadcast(from_numpy(extents(number)), shape)
+    if kind is SymbolicInt and _exceeds_64_bits(number.dim):
+        return scalar_array(int(number), dtype, shape)
     if kind is SymbolicInt:
         if dtype.kind in "iu" and dtype != dtypes.int64:
             limits = np.iinfo(dtype)
@@ -107,6 +110,13 @@ def scalar_array(number: Any, dtype: DType, shape: Shape = ()) -> Array:
         with np.errstate(over="ignore"):
             return bind(primitives.full, value=Literal(np.array(number, dtype)), shape=shape)
     return bind(primitives.full, value=Literal(np.array(number, dtype)), shape=shape)
+
+
+def _exceeds_64_bits(size: Size) -> bool:
+    """Whether a product of sizes, such as ``n**3`` in a skewness, is too large for a kernel."""
+    if all(len(monomial) < 2 for monomial in terms_of(size)):
+        return False
+    return False in (decide(2**63 - 1 - size, ">="), decide(size + 2**63, ">="))
 
 
 def _float_leaf(number: Any) -> Array:
@@ -166,7 +176,7 @@ def broadcast(x: Array, shape: Shape) -> Array:
     own = x._spec.shape
     # A size that is one, or equal to the target, only by a guard gets the form that the IR needs.
     fitted = tuple(
-        old if old in (new, 1) else 1 if decide(old - new, "!=") else new
+        old if old in (new, 1) else 1 if not decide(old - new, "==") and _is_one(old) else new
         for old, new in zip(own, shape[len(shape) - len(own) :])
     )
     x = conform(x, fitted)
@@ -213,6 +223,8 @@ def merge_shapes(left: Shape, right: Shape, stretch: bool = True) -> Shape | Non
             merged.append(a)
         elif stretch and a == 1:
             merged.append(b)
+        elif stretch and decide(a - b, "==") is None and (_is_one(a) or _is_one(b)):
+            merged.append(b if _is_one(a) else a)  # The other size depends on data.
         elif require(a - b, "=="):
             merged.append(b if type(b) is int else a)
         elif stretch and (stretched := decide(a - 1, "==") or decide(b - 1, "==")):
@@ -220,6 +232,10 @@ def merge_shapes(left: Shape, right: Shape, stretch: bool = True) -> Shape | Non
         else:
             return None
     return tuple(merged)
+
+
+def _is_one(size: Any) -> bool:
+    return bool(decide(size - 1, "=="))
 
 
 def fit(x: Any, dtype: DType, shape: Shape) -> Array:

@@ -23,6 +23,7 @@ from fusile.runtime.backend import Backend, Program, Runner, current_backend
 from fusile.runtime.caches import Cache
 from fusile.runtime.counters import count_fallback
 from fusile.runtime.dispatch import table
+from fusile.transforms.arguments import Outcome, call_on_copies, deliver, take_apart
 from fusile.transforms.signature import ArrayForm, Static, describe
 from fusile.transforms.specialization import Specialization
 
@@ -99,13 +100,17 @@ class Jitted:
         trace = call.trace
         if trace.captured:
             arrays += [buffers.dense(stored_data(array)) for array in trace.captured]
-        if not trace.written:
-            return _results(call, leaves, call.runner(arrays))
-        holders = [leaves[position] for position in trace.sources] + trace.captured
-        if _overlap(holders, trace.written):
-            count_fallback("jit with overlapping arguments")
-            return self._function(*arguments, **named)
-        return _results(call, leaves, _run_and_write(call, holders, arrays))
+        if trace.written:
+            holders = [leaves[position] for position in trace.sources] + trace.captured
+            if _overlap(holders, trace.written):
+                count_fallback("jit with overlapping arguments")
+                return self._function(*arguments, **named)
+            result = _results(call, leaves, _run_and_write(call, holders, arrays))
+        else:
+            result = _results(call, leaves, call.runner(arrays))
+        if type(result) is Outcome:
+            return deliver(result, (arguments, named) if named else arguments)
+        return result
 
     def program_for(self, *arguments: Any, **named: Any) -> Program:
         """The program that a call would run."""
@@ -119,20 +124,22 @@ class Jitted:
                 Static(x) if i in self._static_positions else x for i, x in enumerate(arguments)
             )
             named = {key: Static(x) if key in self._static_names else x for key, x in named.items()}
-        leaves, structure = trees.flatten((arguments, named) if named else arguments)
+        tree = (arguments, named) if named else arguments
+        leaves, structure = take_apart(tree, self._function)
         forms, sizes, arrays = describe(leaves)
         key = (backend, table.version, structure, bool(named), *forms, *sizes)
         calls = self._calls.get(key) or self._calls.put(key, [])
         for call in calls:
             if not call.trace.checks or call.trace.passes_checks(call.symbols, leaves):
                 return call, leaves, arrays
-        call = self._find_or_trace(backend, structure, bool(named), leaves, forms, sizes)
+        call = self._find_or_trace(backend, tree, structure, bool(named), leaves, forms, sizes)
         calls[:] = [*calls[1 - _TRACES_KEPT :], call]
         return call, leaves, arrays
 
     def _find_or_trace(
         self,
         backend: Backend,
+        tree: Any,
         structure: Any,
         has_named: bool,
         leaves: list[Any],
@@ -148,13 +155,13 @@ class Jitted:
                 break
         else:
 
-            def call(arguments: list[Any]) -> Any:
-                tree = trees.unflatten(structure, arguments)
-                positional, named = tree if has_named else (tree, {})
+            def run(copy: Any) -> Any:
+                positional, named = copy if has_named else (copy, {})
                 with numpy_stand_in(self._function, *positional, *named.values()):
                     return self._function(*positional, **named)
 
             family.note(sizes)
+            call = functools.partial(call_on_copies, run, tree, structure)
             trace = Specialization(call, leaves, forms, sizes, family.varying)
             program, symbols = trace.compile(backend), dict(trace.scope.hints)
             family.traces = [*family.traces[1 - _TRACES_KEPT :], (trace, program)]
@@ -199,15 +206,18 @@ def _overlap(holders: list[Any], written: list[int]) -> bool:
     repeated = len(set(roots)) < len(roots)
     for position in written:
         target = holders[position]
-        if type(target) is Array:
-            if repeated and roots.count(id(root_of(target))) > 1:
-                return True
-        elif any(
-            other != position and isinstance(x, np.ndarray) and np.shares_memory(target, x)
-            for other, x in enumerate(holders)
+        if type(target) is Array and repeated and roots.count(id(root_of(target))) > 1:
+            return True
+        if (memory := _numpy_memory(target)) is not None and any(
+            other != position and isinstance(x, np.ndarray) and np.shares_memory(memory, x)
+            for other, x in enumerate(map(_numpy_memory, holders))
         ):
             return True
     return False
+
+
+def _numpy_memory(holder: Any) -> Any:
+    return root_of(holder)._shared if type(holder) is Array else holder
 
 
 def _run_and_write(call: _Call, holders: list[Any], arrays: list[np.ndarray]) -> list[np.ndarray]:
@@ -268,7 +278,9 @@ def jit(f: Callable[..., Any] | None = None, static_argnames: str | Iterable[str
     """Compile a function of arrays into fused kernels. It then behaves as ``f`` does.
 
     NumPy arrays in give NumPy arrays out; fusile arrays give fusile arrays. Arguments may be nested
-    in tuples, lists, dicts, dataclasses and modules. Writes to arguments reach the caller.
+    in tuples, lists, dicts, dataclasses, modules and objects of your own classes. Writes to
+    arguments reach the caller, and so do changes to these containers. A result is a new array even
+    where ``f`` returns a view, unless it is an argument that ``f`` wrote to.
 
     The function is traced on its first call, and once more when a size first changes; that trace
     then serves all sizes. Python numbers are run-time values. Fusile arrays that ``f`` closes over
