@@ -123,3 +123,7 @@ def test_a_write_to_shared_memory_is_seen_through_another_argument():
 
     memory = np.zeros(3)
     assert function(fx.asarray(memory, copy=False), memory).tolist() == [1, 1, 1]
+
+
+def test_vectors_do_not_run_across_the_chunks_of_a_reduction():
+    agrees(lambda x: np.abs(x - x[:, None]).sum(), *((whole_numbers(n),) for n in (5, 49, 300)))

@@ -52,7 +52,7 @@ def choose_vectors(nests: Sequence[Nest], tuning: Tuning) -> Choice:
         whole_rows = is_short and depth == len(nest.variables) and not folds
         choices.append(Choice(nest, depth - whole_rows, None))
         if folds:
-            for lane in reversed(nest.variables[:depth]):
+            for lane in reversed(_lane_candidates(nest, depth)):
                 # The last shared variable is the one whose ranges a thread walks.
                 shared = [v for v in nest.variables[:depth] if v is not lane]
                 variables = (*shared, lane, *nest.variables[depth:])
@@ -63,6 +63,13 @@ def choose_vectors(nests: Sequence[Nest], tuning: Tuning) -> Choice:
     if len(choices) == 1:
         return choices[0]
     return min(choices, key=lambda choice: _Counter(choice, tuning).total())
+
+
+def _lane_candidates(nest: Nest, depth: int) -> list[Symbol]:
+    """Lanes run their inner loops together, so they cannot count chunks of differing lengths."""
+    inner = [*nest.variables, *(v for x in e.walk(nest.stores) for v in x.binds)]
+    set_lengths = {v for variable in inner for v in e.variables_of(extent(variable))}
+    return [variable for variable in nest.variables[:depth] if variable not in set_lengths]
 
 
 def runs_in_vectors(loop: Loop, lane: Symbol | None, ordered: frozenset[Symbol]) -> bool:
