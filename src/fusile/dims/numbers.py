@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numbers
 import operator
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -53,7 +54,19 @@ class SymbolicNumber:
         return round(self.concrete(), digits)
 
     def __format__(self, specification: str) -> str:
-        return format(self.concrete(), specification) if specification else str(self)
+        return format(self.concrete(), specification) if specification else self._text()
+
+    def __str__(self) -> str:
+        return self._text()
+
+    def _text(self) -> str:
+        """The digits for a user, who may make a key of them. Our own messages show the formula."""
+        caller = sys._getframe(2).f_globals.get("__name__", "")
+        is_ours = caller.partition(".")[0] == "fusile"
+        return repr(self) if is_ours or not has_example(self) else str(self.concrete())
+
+    def __trunc__(self) -> int:
+        return int(self)
 
     def __bool__(self) -> bool:
         return self != 0
@@ -250,6 +263,10 @@ def _combine(name: str, left: Any, right: Any) -> Any:
         return symbolic(product([as_size(left)] * right))
     if name in ("and_", "or_", "xor", "lshift", "rshift") or (integers and name == "pow"):
         return getattr(operator, name)(_plain(left), _plain(right))
+    # Python's power of a float that is not positive may be complex, or an error.
+    is_root = name == "pow" and type(left) is SymbolicFloat and not isinstance(right, int)
+    if is_root and has_example(left) and has_example(right) and left <= 0:
+        return _plain(left) ** _plain(right)
     divides = name in ("truediv", "floordiv", "mod")
     if divides and has_example(right) and right == 0:
         raise ZeroDivisionError("division by zero")

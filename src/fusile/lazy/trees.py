@@ -13,7 +13,7 @@ from fusile.lazy.array import Array
 from fusile.runtime.locks import fork_safe_import, fork_safe_lock
 
 _NAMESPACE = "fusile"
-_PLAIN_LEAVES = frozenset([Array, np.ndarray, int, float, bool, str])
+PLAIN_LEAVES = frozenset([Array, np.ndarray, int, float, bool, str])
 _seen: set[type] = set()
 _registering = fork_safe_lock()
 
@@ -62,15 +62,25 @@ def _notice(item: Any) -> bool:
     return False
 
 
-def flatten(tree: Any) -> tuple[list[Any], Any]:
-    """The leaves of a tree, and its hashable structure. None is a container with no leaves."""
+def flatten(tree: Any, orders: list[Any] | None = None) -> tuple[list[Any], Any]:
+    """The leaves of a tree, and its hashable structure. None is a container with no leaves.
+
+    Structures are equal whatever the order of a dict's keys, so those are added to ``orders``.
+    """
     # The commonest trees need no library: a leaf's structure is None, a flat tuple's its length.
     kind = type(tree)
-    if kind in _PLAIN_LEAVES:
+    if kind in PLAIN_LEAVES:
         return [tree], None
-    if kind is tuple and _PLAIN_LEAVES.issuperset(map(type, tree)):
+    if kind is tuple and PLAIN_LEAVES.issuperset(map(type, tree)):
         return list(tree), len(tree)
-    leaves, structure = _optree().tree_flatten(tree, _notice, namespace=_NAMESPACE)
+
+    def notice_order(item: Any) -> bool:
+        if isinstance(item, dict):
+            orders.append(tuple(item))  # type: ignore[union-attr]
+        return type(item) not in _seen and _notice(item)
+
+    notice = _notice if orders is None else notice_order
+    leaves, structure = _optree().tree_flatten(tree, notice, namespace=_NAMESPACE)
     if structure.is_leaf():
         return leaves, None
     return leaves, len(leaves) if kind is tuple and structure.is_one_level() else structure
@@ -85,7 +95,7 @@ def unflatten(structure: Any, leaves: Sequence[Any]) -> Any:
 
 def flatten_up_to(prefix: Any, tree: Any) -> list[tuple[Any, Any]]:
     """Each leaf or None of ``prefix``, with what ``tree`` has in its place."""
-    if prefix is None or type(prefix) in _PLAIN_LEAVES:
+    if prefix is None or type(prefix) in PLAIN_LEAVES:
         return [(prefix, tree)]
     items, structure = _optree().tree_flatten(
         prefix, lambda item: _notice(item) or item is None, namespace=_NAMESPACE

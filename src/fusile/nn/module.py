@@ -17,7 +17,7 @@ from fusile.lazy.array import Array
 from fusile.lazy.tracing import is_tracing, watch
 from fusile.nn.state import assign_all
 from fusile.transforms.jit import Jitted
-from fusile.transforms.signature import Static
+from fusile.transforms.signature import Same, Static
 
 
 class Module:
@@ -68,6 +68,7 @@ class Module:
         return self.forward(*arguments, **named)
 
     def _forward_is_missing(self, *arguments: Any, **named: Any) -> Any:
+        """Compute the result; calling the module calls this. Each subclass defines it."""
         raise NotImplementedError(f"{type(self).__name__} must define a method forward(self, x)")
 
     forward: Callable[..., Any] = _forward_is_missing
@@ -196,21 +197,6 @@ def first_names(tree: Any, arrays: Sequence[Any]) -> dict[str, Any]:
     return {names.get(id(x), str(position)): x for position, x in enumerate(arrays)}
 
 
-class _Shared:
-    """A member that transforms do not take apart. Only the very same object equals it."""
-
-    __slots__ = ("value",)
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is _Shared and self.value is other.value
-
-
 def _describe(item: Any, trainable: bool, parameters: list[Any], seen: dict[int, int]) -> Any:
     """A hashable form of ``item``, whose parameters are moved out to a list.
 
@@ -221,12 +207,12 @@ def _describe(item: Any, trainable: bool, parameters: list[Any], seen: dict[int,
         return seen[id(item)]
     if isinstance(item, Array | np.ndarray):
         if not trainable or dtypes.kind(item.dtype) not in "fc":
-            return _Shared(item)
+            return Same(item)
         seen[id(item)] = len(seen)
         parameters.append(item)
         return None
     if (members := _members(item)) is None:
-        return Static(item) if isinstance(item, Hashable) else _Shared(item)
+        return Static(item) if isinstance(item, Hashable) else Same(item)
     buffers: frozenset[str] = frozenset()
     if isinstance(item, Module):
         seen[id(item)] = len(seen)

@@ -24,7 +24,7 @@ from fusile.runtime.caches import Cache
 from fusile.runtime.counters import count_fallback
 from fusile.runtime.dispatch import table
 from fusile.transforms.arguments import Outcome, call_on_copies, deliver, take_apart
-from fusile.transforms.signature import ArrayForm, Static, describe
+from fusile.transforms.signature import ArrayForm, Static, describe, describe_quickly
 from fusile.transforms.specialization import Specialization
 
 _TRACES_KEPT = 64
@@ -75,6 +75,8 @@ class Jitted:
         self._static_positions = _positions(function, static_argnames)
         self._families: Cache[_Family] = Cache(_TRACES_KEPT)
         self._calls: Cache[list[_Call]] = Cache(256)
+        # Calls that need nothing but to run, found in a few microseconds.
+        self._plain_calls: dict[Any, _Call] = {}
 
     def __repr__(self) -> str:
         return f"jit({self._function!r})"
@@ -94,6 +96,9 @@ class Jitted:
         if context.trace is not None:
             return self._function(*arguments, **named)
         backend = current_backend()
+        key, arrays = (None, []) if named else describe_quickly(arguments, backend, table.version)
+        if (call := self._plain_calls.get(key)) is not None:
+            return _results(call, arguments, call.runner(arrays))  # type: ignore[arg-type]
         if not backend.computes:
             return self._run_lazily(arguments, named)
         call, leaves, arrays = self._prepare(backend, arguments, named)
@@ -110,6 +115,10 @@ class Jitted:
             result = _results(call, leaves, call.runner(arrays))
         if type(result) is Outcome:
             return deliver(result, (arguments, named) if named else arguments)
+        if key and not (trace.captured or trace.written or trace.checks or self._static_names):
+            if len(self._plain_calls) >= _TRACES_KEPT:
+                self._plain_calls.clear()
+            self._plain_calls[key] = call
         return result
 
     def program_for(self, *arguments: Any, **named: Any) -> Program:

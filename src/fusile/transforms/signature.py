@@ -39,6 +39,21 @@ class Static:
         return type(other) is Static and self.key == other.key
 
 
+class Same:
+    """Something that transforms do not take apart. Only the very same object equals it."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Same and self.value is other.value
+
+
 def _static_key(value: Any) -> Any:
     kind = type(value)
     if kind in (float, complex):
@@ -102,6 +117,22 @@ def describe(leaves: list[Any]) -> tuple[list[Any], list[Any], list[np.ndarray]]
         sizes.append(data.shape)
         arrays.append(data)
     return forms, sizes, arrays
+
+
+def describe_quickly(arguments: tuple[Any, ...], *context: Any) -> tuple[Any, list[np.ndarray]]:
+    """A key and the data, if all arguments are floats or arrays that kernels can read right now."""
+    arrays = []
+    for item in arguments:
+        kind = type(item)
+        if kind is Array:
+            data = item._value.data if item._base is None else None
+        else:
+            data = item if kind is np.ndarray else np.array(item) if kind is float else None
+        if data is None or data.dtype not in _FORMS[False] or not buffers.is_dense(data):
+            return None, []
+        context += (kind, data.dtype, data.shape, kind is Array and item._scalar)
+        arrays.append(data)
+    return context, arrays
 
 
 def _prepare(item: Any, is_numpy: bool) -> tuple[ArrayForm, np.ndarray]:

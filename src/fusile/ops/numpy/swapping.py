@@ -130,7 +130,7 @@ def _places_with_numpy(roots: list[Any]) -> list[tuple[Any, Any, str]]:
         is_ours = str(module.get("__name__")).partition(".")[0] in _NEVER_CHANGED
         if not (is_traced or is_ours or _is_user_code(module)):
             continue
-        names = _names_in(item.__code__)
+        names = names_in(item.__code__)
         slots: list[Any] = [(cell, _Closure(cell), "") for cell in item.__closure__ or ()]
         if not is_ours:
             # Methods of the arguments may use NumPy even where this function does not.
@@ -162,18 +162,24 @@ def _wrapped_by(item: Any) -> list[Any]:
     if kind is property:
         return [item.fget]
     if issubclass(kind, type):
-        bases = [x for x in item.__mro__ if _is_user_code(_module_named(x.__module__))]
+        bases = [x for x in item.__mro__ if is_user_class(x)]
         return [member for base in bases for member in vars(base).values()]
     if kind is types.FunctionType or kind.__module__.startswith("fusile."):
         attributes = getattr(item, "__dict__", {})
         return [attributes["__wrapped__"]] if "__wrapped__" in attributes else []
-    if not _is_user_code(_module_named(kind.__module__)):
+    if not is_user_class(kind):
         return []
     return [kind, *filter(callable, getattr(item, "__dict__", {}).values())]
 
 
-def _names_in(code: types.CodeType) -> set[str]:
-    nested = [_names_in(x) for x in code.co_consts if type(x) is types.CodeType]
+def is_user_class(kind: type) -> bool:
+    """Whether a class is the user's own, and not Python's or an installed package's."""
+    return _is_user_code(_module_named(kind.__module__))
+
+
+def names_in(code: types.CodeType) -> set[str]:
+    """The globals and attributes that some code mentions."""
+    nested = [names_in(x) for x in code.co_consts if type(x) is types.CodeType]
     return set(code.co_names).union(*nested)
 
 
