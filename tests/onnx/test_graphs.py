@@ -99,6 +99,14 @@ def test_sizes_that_depend_on_data():
     assert retraces_and_fallbacks(proto, *feeds) == (0, [])
 
 
+def test_an_open_axis_of_one_broadcasts_to_a_size_from_data():
+    proto = parse("""m (float[n] x, bool[n] keep, float[k] shift) => (float y) {
+        kept = Compress(x, keep)
+        y = Add(kept, shift) }""")
+    given = {"x": normal(3), "keep": np.array([True, False, True])}
+    agrees(proto, given | {"shift": normal(1)}, given | {"shift": normal(2)})
+
+
 def test_a_branch_on_data_is_compiled():
     proto = parse(
         """m (float[n] x) => (float y) {

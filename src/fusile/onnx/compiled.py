@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fusile.dims import TraceError
 from fusile.ir import Literal, dtypes
 from fusile.lazy.array import read
 from fusile.onnx import values
@@ -54,7 +55,7 @@ class CompiledCall:
         if error.names:
             self._arrange(self._state[2] | error.names)
         else:
-            self._obstacle = f"uncompiled model: {str(error.reason).partition(' needs ')[0]}"
+            self._obstacle = f"uncompiled model: {getattr(error.reason, 'node', 'a node')}"
 
     def _arrange(self, lifted: frozenset[str]) -> None:
         # Plain tensors come first, so that each is the leaf with the number of its position.
@@ -99,12 +100,14 @@ class CompiledCall:
             can_lift = short.keys() >= set(error.arguments)
             names = frozenset(short[x] for x in error.arguments) if can_lift else frozenset()
             raise _LiftError(names, error) from None
+        except TraceError as error:  # An operator needs a size that depends on data.
+            raise _LiftError(frozenset(), error) from None
 
 
 class _LiftError(Exception):
     """Tracing can go on once the named inputs are lifted. With no names, it cannot."""
 
-    def __init__(self, names: frozenset[str], reason: NeedsValuesError) -> None:
+    def __init__(self, names: frozenset[str], reason: TraceError) -> None:
         self.names, self.reason = names, reason
 
 

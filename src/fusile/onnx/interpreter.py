@@ -12,7 +12,7 @@ from fusile.onnx.errors import ModelError
 from fusile.onnx.functions import standard_body
 from fusile.onnx.structure import Body, Node, Reference
 from fusile.onnx.table import LOWERINGS
-from fusile.onnx.values import Item, NeedsValuesError, settled
+from fusile.onnx.values import Item, settled
 from fusile.random import Generator, default_rng
 
 _CALL_DEPTH = 64
@@ -146,7 +146,7 @@ def _as_seed(number: float) -> int:
 
 def _blame(error: Exception, label: str) -> None:
     """Start an error's message with the innermost node that it came through."""
-    if not (hasattr(error, "node") or isinstance(error, NeedsValuesError)):
+    if not hasattr(error, "node"):
         error.node = label  # type: ignore[attr-defined]
         if len(error.args) == 1 and isinstance(error.args[0], str):
             error.args = (f"{label}: {error.args[0]}",)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from fusile.dims import TraceError
 from fusile.ir import Graph, Spec
 from fusile.lazy import trees
 from fusile.lazy.array import Array, read, wrap
@@ -134,9 +134,9 @@ class Model:
             watch(lambda: self.weights.revision)
             results = self._run(names, {name: as_item(x) for name, x in given.items()})
             return dict(zip(names, results))
-        with self._explaining(given):
-            results = self._compiled(given, names)(given)
-        if Array in map(type, trees.flatten(list(given.values()))[0]):
+        results = self._explained(self._compiled(given, names), given)
+        kinds = set(map(type, given.values()))
+        if Array in kinds or (list in kinds and Array in map(type, trees.flatten(given)[0])):
             return dict(zip(names, map(_as_fusile, results)))
         if not all(type(result) is np.ndarray for result in results):
             eval(results)
@@ -146,8 +146,7 @@ class Model:
     def program_for(self, inputs: Mapping[str, Any]) -> Any:
         """The program that a call would run, and the values of its symbols."""
         given, names = self._prepare(inputs, {}, None, None)
-        with self._explaining(given):
-            return self._compiled(given, names).program_for(given)
+        return self._explained(self._compiled(given, names).program_for, given)
 
     def to_graph(self, inputs: Mapping[str, Any] | None = None) -> Graph:
         """The model with its weights as a `fusile.Graph`, which runs without the onnx package.
@@ -177,13 +176,12 @@ class Model:
                 f"the model uses what fusile does not support: {', '.join(self.unsupported)}"
             )
 
-    @contextlib.contextmanager
-    def _explaining(self, given: dict[str, Any]) -> Iterator[None]:
-        """Say whether the inputs or the model are at fault when a node rejects its operands."""
+    def _explained(self, function: Callable[[dict[str, Any]], Any], given: dict[str, Any]) -> Any:
+        """Call a function; if a node rejects its operands, blame the inputs or the model."""
         try:
-            yield
+            return function(given)
         except (ValueError, TypeError, ArithmeticError) as error:
-            if not hasattr(error, "node") or isinstance(error, ModelError):
+            if not hasattr(error, "node") or isinstance(error, ModelError | TraceError):
                 raise
             if not isinstance(error, ValueError):
                 raise ModelError(f"the model is malformed at its {error}") from error
@@ -195,7 +193,7 @@ class Model:
         self, inputs: Any, named: dict[str, Any], outputs: Any, weights: Any
     ) -> tuple[dict[str, Any], tuple[str, ...]]:
         self._require_support()
-        if not isinstance(inputs, Mapping | None):
+        if type(inputs) is not dict and not isinstance(inputs, Mapping | None):
             raise InputError(
                 f"pass the inputs as a dict by name, not as {type(inputs).__name__}\n"
                 + expectation(list(self.inputs.values()))

@@ -19,7 +19,7 @@ from fusile.dims import SymbolicInt, TraceError, as_size, require, symbolic
 from fusile.ir import DType, Literal, dtypes, primitives, topological_order
 from fusile.lazy.array import Array, bind, read, wrap
 from fusile.lazy.concrete import data_size, to_numpy
-from fusile.lazy.values import Value, context, user_line
+from fusile.lazy.values import Value, context
 from fusile.onnx.ratios import exact_sizes
 from fusile.onnx.tensors import supported
 from fusile.ops.operands import cast
@@ -162,7 +162,7 @@ def known(item: Item) -> np.ndarray:
         return to_numpy(array)
     except TraceError:
         raise NeedsValuesError(
-            f"{user_line()} needs the values of a {array._spec} tensor that are only known when "
+            f"it needs the values of a {array._spec} tensor that are only known when "
             "the model runs; call the model outside any traced function, or make them constant",
             _arguments_of(read(array)),
         ) from None
@@ -229,7 +229,7 @@ def is_open(item: Item) -> bool:
 def _prefer_lifting(value: Value) -> None:
     arguments = _arguments_of(value)
     if arguments and _liftable.get().issuperset(arguments):
-        raise NeedsValuesError(f"{user_line()} takes a size from an input", arguments)
+        raise NeedsValuesError("it takes a size from an input", arguments)
 
 
 def _traced_sizes(value: Value) -> Sizes:

@@ -15,7 +15,7 @@ from fusile.onnx.ops.common import along, choose, larger, narrow, positions, sur
 from fusile.onnx.ops.indexing import scatter
 from fusile.onnx.table import lowers
 from fusile.onnx.values import Integers, Size, Sizes
-from fusile.ops import convolution
+from fusile.ops import convolution, pooling
 from fusile.ops.operands import cast
 
 Ints = list[int] | None
@@ -135,7 +135,7 @@ def max_pool(
     call: Call,
 ) -> Any:
     grid = Geometry(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-    y = convolution.max_pool(
+    y = pooling.max_pool(
         x, kernel_shape, grid.strides, grid.padding, grid.dilations, bool(ceil_mode)
     )
     return (y, _maximum_positions(x, y, grid, storage_order)) if call.wants(1) else y
@@ -175,7 +175,7 @@ def average_pool(
 ) -> Array:
     grid = Geometry(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     flags = bool(ceil_mode), bool(count_include_pad)
-    return convolution.avg_pool(x, kernel_shape, grid.strides, grid.padding, grid.dilations, *flags)
+    return pooling.avg_pool(x, kernel_shape, grid.strides, grid.padding, grid.dilations, *flags)
 
 
 @lowers("LpPool")
@@ -191,7 +191,7 @@ def norm_pool(
     strides: Ints = None,
 ) -> Array:
     grid = Geometry(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-    counts = convolution.max_pool(
+    counts = pooling.max_pool(
         x, kernel_shape, grid.strides, grid.padding, grid.dilations, bool(ceil_mode)
     ).shape[2:]
     margins = {

@@ -13,7 +13,7 @@ from fusile.onnx import values
 from fusile.onnx.ops.common import at_least, axis_of, choose, equal_sizes
 from fusile.onnx.table import lowers
 from fusile.onnx.values import FOLDED_SIZE, Foldable, Integers, Item, Size, Sizes, namespace
-from fusile.ops.operands import same_size
+from fusile.ops.operands import broadcast, same_size
 
 
 @lowers("Shape")
@@ -110,7 +110,7 @@ def expand(x: Item, shape: Sizes) -> Item:
     is_static = all(type(size) is int for size in target)
     if values.is_foldable(x) and is_static and math.prod(target) <= FOLDED_SIZE:
         return values.from_folded(np.broadcast_to(x.array, target).copy(), values.dtype_of(x))
-    return xp.broadcast_to(values.as_tensor(x), target)
+    return broadcast(values.as_tensor(x), tuple(map(as_size, target)))
 
 
 def _stretched(old: Size, new: Size) -> Size:
