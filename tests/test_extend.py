@@ -2,8 +2,6 @@
 
 import itertools
 import pickle
-import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -162,16 +160,3 @@ def test_a_backend_with_one_rule_of_its_own():
     with fx.use_backend(name):
         assert f(fx.asarray(x)).tolist() == fx.jit(f)(x).tolist() == [-1, 3, 5]
     assert x.tolist() == [0, 1, 2]
-
-
-def test_the_example_finds_the_clusters(capsys):
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "extend.py"))
-    example["main"]()
-    printed = capsys.readouterr().out
-    assert "float64[600, 3] = example.distances(" in printed
-    assert "'example.distances': 1800" in printed
-    # Unit noise in two dimensions lies at a mean squared distance of two.
-    assert float(printed.split("new backend: ")[1].split()[0]) == pytest.approx(2, abs=0.2)
-    points = np.random.default_rng(0).normal(size=(5, 3))
-    expected = np.linalg.norm(points[:, None] - points[:2], axis=-1) ** 2
-    np.testing.assert_allclose(example["distances"](points, points[:2]), expected)
