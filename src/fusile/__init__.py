@@ -1,6 +1,6 @@
 """Lazy, differentiable NumPy-style arrays that fuse into native SIMD kernels."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from fusile import backends as _backends  # noqa: F401
@@ -29,17 +29,22 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
-    *_ops.__all__,
-    *("grad", "hessian", "jacfwd", "jacrev", "jvp", "linearize", "value_and_grad", "vjp", "vmap"),
-    *("checkpoint", "cond", "custom_vjp", "scan", "stop_gradient", "while_loop"),
-    *("capture", "load_graph"),
-    *("Array", "Graph", "Spec", "TraceError"),
-    *("explain", "get_num_threads", "profile", "set_num_threads"),
-    *("dim", "eval", "jit", "stats", "use_backend"),
-]
+    *_ops.__all__,  # type: ignore[attr-defined]
+    "Array", "Graph", "Spec", "TraceError", "capture", "dim", "load_graph",
+    "eval", "get_num_threads", "jit", "set_num_threads", "use_backend",
+    "explain", "profile", "stats",
+    "grad", "hessian", "jacfwd", "jacrev", "jvp", "linearize", "value_and_grad", "vjp", "vmap",
+    "checkpoint", "cond", "custom_vjp", "scan", "stop_gradient", "while_loop",
+]  # fmt: skip
 
 # Imported on first use, to keep `import fusile` quick.
 _SUBPACKAGES = ("distributed", "extend", "fft", "linalg", "nn", "onnx", "optim", "random")
+
+
+def __dir__() -> list[str]:
+    # `help` gets every name that is listed, and `onnx` cannot be had without its extra.
+    subpackages = [x for x in _SUBPACKAGES if x != "onnx" or importlib.util.find_spec("onnx")]
+    return [*__all__, *subpackages, "bfloat16", "__version__"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,11 +1,10 @@
-"""Atomic writes and optional imports."""
+"""Atomic writes."""
 
 import os
 import stat
 
 import pytest
 
-from fusile.ir.extras import require
 from fusile.ir.files import write_atomically
 
 
@@ -36,9 +35,3 @@ def test_an_error_names_the_users_path(tmp_path):
     with pytest.raises(FileNotFoundError) as caught:
         write_atomically(path, print)
     assert caught.value.filename == os.fspath(path)
-
-
-def test_a_missing_package_names_its_extra():
-    assert require("os.path", "none") is os.path
-    with pytest.raises(ImportError, match=r"'not_installed'.*fusile\[onnx\]"):
-        require("not_installed.part", "onnx")

@@ -1,3 +1,5 @@
+"""The rewrites that simplify a graph."""
+
 import numpy as np
 
 import fusile as fx

@@ -8,8 +8,8 @@ import pytest
 
 import fusile as fx
 from fusile.lazy import trees
+from fusile.nn import avg_pool, conv, max_pool
 from fusile.ops.attention import attention
-from fusile.ops.convolution import avg_pool, conv, max_pool
 from tests.transforms.checks import assert_close, check_derivatives
 
 rng = np.random.default_rng(1)

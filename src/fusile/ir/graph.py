@@ -75,7 +75,7 @@ class Graph:
     """
 
     # `fusile.transforms` sets these: running a graph needs the layers above this one.
-    call: ClassVar[Callable[..., Any]]
+    _call: ClassVar[Callable[..., Any]]
     program_for: ClassVar[Callable[..., Any]]
 
     def __init__(
@@ -137,7 +137,7 @@ class Graph:
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         """Run the graph, compiled. NumPy arrays in give NumPy arrays out."""
-        return Graph.call(self, *arguments, **named)
+        return Graph._call(self, *arguments, **named)
 
     def __str__(self) -> str:
         from fusile.ir.text import to_text

@@ -2,15 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from fusile.dims import Shape, Size, as_size, product
-from fusile.ir import Params, Primitive, Spec, primitives
+from fusile.ir import Params, Primitive, Spec, make_spec, primitives
 from fusile.lazy.recording import record
 from fusile.lazy.values import Value
 
 Step: TypeAlias = tuple[Primitive, Params]
 _SIZES = ("shape", "starts", "sizes")
+
+
+class Indices:
+    """The 0-d integers of a gather step, which stands for ``x[i]`` with a traced ``i``.
+
+    They are read anew on each use, since the view may be used inside another trace.
+    """
+
+    __slots__ = ("read", "values")
+
+    def __init__(self, values: tuple[Value, ...], read: Callable[[], list[Value]]) -> None:
+        self.values, self.read = values, read
+
+    def __hash__(self) -> int:
+        return hash(self.values)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Indices and self.values == other.values
+
+
+def follow(value: Value, primitive: Primitive, params: Params) -> Value:
+    """What one step shows of a value."""
+    if primitive is primitives.gather:
+        return record(primitive, (value, *params["indices"].read()), {"axes": params["axes"]})
+    return record(primitive, (value,), params)
 
 
 def plain_params(params: dict[str, Any]) -> Params:
@@ -29,6 +55,14 @@ def extend(
     """The steps with one more, merged with the last where possible so that chains stay short."""
     if primitive is primitives.reshape and before.shape == after.shape:
         return steps
+    if steps and primitive is primitives.slice_ and steps[-1][0] is primitives.transpose:
+        # Cut first, so that a write has only its own part to turn back.
+        axes = steps[-1][1]["axes"]
+        region = {
+            name: tuple(items[axes.index(axis)] for axis in range(len(axes)))
+            for name, items in params.items()
+        }
+        return (*extend(steps[:-1], before, after, primitive, region), steps[-1])
     if not steps or steps[-1][0] is not primitive or primitive is primitives.windows:
         return (*steps, (primitive, params))
     last = steps[-1][1]
@@ -48,12 +82,15 @@ def write_back(base: Value, steps: tuple[Step, ...], value: Value) -> Value:
     """The base, changed so that the view through ``steps`` shows ``value``."""
     parents = [base]
     for primitive, params in steps[:-1]:
-        parents.append(record(primitive, (parents[-1],), params))
+        parents.append(follow(parents[-1], primitive, params))
     for primitive, params in reversed(steps):
         parent = parents.pop()
         if primitive is primitives.slice_:
             region = {"starts": params["starts"], "steps": params["steps"]}
             value = record(primitives.update_slice, (parent, value), region)
+        elif primitive is primitives.gather:
+            options = {"axes": params["axes"], "combine": "set"}
+            value = record(primitives.scatter, (parent, value, *params["indices"].read()), options)
         elif primitive is primitives.transpose:
             inverse = tuple(map(params["axes"].index, range(len(params["axes"]))))
             value = record(primitive, (value,), {"axes": inverse})
@@ -77,6 +114,11 @@ def reshape_copies(base: Spec, steps: tuple[Step, ...], shape: Shape) -> bool:
         return False
     spec, strides = base, _dense_strides(base.shape)
     for primitive, params in steps:
+        if primitive is primitives.gather:
+            left = [axis for axis in range(spec.ndim) if axis not in params["axes"]]
+            spec = make_spec(tuple(spec.shape[axis] for axis in left), spec.dtype)
+            strides = [strides[axis] for axis in left]
+            continue
         before, spec = spec, primitive.type_rule(spec, **params)
         if primitive is primitives.slice_:
             strides = [stride * step for stride, step in zip(strides, params["steps"])]
@@ -88,7 +130,7 @@ def reshape_copies(base: Spec, steps: tuple[Step, ...], shape: Shape) -> bool:
             strides = reshaped
         elif primitive is primitives.broadcast:
             kept = [0 if size == 1 else stride for size, stride in zip(before.shape, strides)]
-            strides = [0] * (spec.ndim - before.ndim) + kept  # type: ignore[assignment]
+            strides = [0] * (spec.ndim - before.ndim) + kept
         elif primitive is primitives.windows:
             strides = [*strides, strides[params["axis"]] * params["dilation"]]
             strides[params["axis"]] *= params["step"]

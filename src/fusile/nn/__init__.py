@@ -40,7 +40,8 @@ from fusile.nn.spatial import (
 )
 from fusile.nn.transformer import KVCache, MultiheadAttention, rotary
 from fusile.ops.attention import attention
-from fusile.ops.convolution import avg_pool, conv, conv_transpose, max_pool
+from fusile.ops.convolution import conv, conv_transpose
+from fusile.ops.pooling import avg_pool, max_pool
 
 # One BatchNorm serves every rank. These are the names that PyTorch users reach for.
 BatchNorm1d = BatchNorm2d = BatchNorm

@@ -9,8 +9,10 @@ from typing import Any, ClassVar
 from fusile.lazy.array import Array
 from fusile.nn.initialization import check_positive, fan_in_uniform, generator
 from fusile.nn.module import Module
-from fusile.ops.convolution import Padding, PerAxis, avg_pool, conv, conv_transpose, max_pool
+from fusile.ops.convolution import conv, conv_transpose
 from fusile.ops.operands import as_array
+from fusile.ops.pooling import avg_pool, max_pool
+from fusile.ops.windows import Padding, PerAxis
 
 
 class _Spatial(Module):

@@ -38,21 +38,24 @@ from fusile.ops.statistical import *  # noqa: F403
 from fusile.ops.utility import *  # noqa: F403
 
 if not TYPE_CHECKING:  # A type checker follows the imports above, but not a computed list.
-    __all__ = ["einsum", "matmul", "matrix_transpose", "tensordot", "vecdot"]
-    for _chapter in (
-        constants,
-        conversion,
-        creation,
-        data_types,
-        elementwise,
-        indexing,
-        inspection,
-        manipulation,
-        padding,
-        searching,
-        sets,
-        sorting,
-        statistical,
-        utility,
-    ):
-        __all__ += _chapter.__all__
+    __all__ = [
+        "einsum",
+        "matmul",
+        "matrix_transpose",
+        "tensordot",
+        "vecdot",
+        *constants.__all__,
+        *conversion.__all__,
+        *creation.__all__,
+        *data_types.__all__,
+        *elementwise.__all__,
+        *indexing.__all__,
+        *inspection.__all__,
+        *manipulation.__all__,
+        *padding.__all__,
+        *searching.__all__,
+        *sets.__all__,
+        *sorting.__all__,
+        *statistical.__all__,
+        *utility.__all__,
+    ]

@@ -89,3 +89,8 @@ def finished(result: Array) -> Array:
     if not result._spec.shape:
         result._scalar = True
     return result
+
+
+def is_sequence(value: Any) -> bool:
+    """Whether an argument holds several values, as a list or an array does, and not just one."""
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0

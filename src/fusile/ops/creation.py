@@ -203,13 +203,17 @@ def triu(x: Any, /, k: int = 0) -> Array:
 
 def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[Array, ...]:
     """The coordinates of every point of a grid. ``"xy"`` swaps the first two axes of ``"ij"``."""
+    return tuple(map(copy_of, broadcast_arrays(*grid_lines(arrays, indexing))))
+
+
+def grid_lines(arrays: tuple[Any, ...], indexing: str) -> list[Array]:
+    """Views of the arrays, each lying along its own axis of a grid."""
     if indexing not in ("xy", "ij"):
         raise ValueError(f"meshgrid: indexing is 'xy' or 'ij', not {indexing!r}")
     axes = list(range(len(arrays)))
     if indexing == "xy":
         axes[:2] = axes[1::-1]
-    lines = [
+    return [
         reshape(x, [x.size if other == axis else 1 for other in range(len(axes))])
         for x, axis in zip(map(as_array, arrays), axes)
     ]
-    return tuple(map(copy_of, broadcast_arrays(*lines)))

@@ -8,7 +8,7 @@ from fusile.dims import Size, decide, maximum, require, symbolic
 from fusile.ir import primitives
 from fusile.lazy.array import Array, bind
 from fusile.ops import elementwise, statistical
-from fusile.ops.arguments import axis_of, replaced, shape_of
+from fusile.ops.arguments import axis_of, is_sequence, replaced, shape_of
 from fusile.ops.conversion import asarray
 from fusile.ops.creation import iota
 from fusile.ops.data_types import copy_of
@@ -47,17 +47,13 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
     return copy_of(x)
 
 
-def _is_sequence(items: Any) -> bool:
-    return isinstance(items, list | tuple) or getattr(items, "ndim", 0) > 0
-
-
 def _pair(items: Any) -> tuple[Any, ...]:
-    items = tuple(items) if _is_sequence(items) else (items,)
+    items = tuple(items) if is_sequence(items) else (items,)
     return items * 2 if len(items) == 1 else items
 
 
 def _pairs(x: Array, items: Any, what: str) -> list[tuple[Any, ...]]:
-    nested = _is_sequence(items) and all(map(_is_sequence, items))
+    nested = is_sequence(items) and all(map(is_sequence, items))
     pairs = [_pair(item) for item in items] if nested else [_pair(items)]
     if len(pairs) not in (1, x.ndim) or any(len(pair) != 2 for pair in pairs):
         raise ValueError(
@@ -69,7 +65,7 @@ def _pairs(x: Array, items: Any, what: str) -> list[tuple[Any, ...]]:
 def _with_constants(x: Array, widths: list[tuple[Size, ...]], values: Any) -> Array:
     if not x.ndim:
         return copy_of(x)
-    if not _is_sequence(values):
+    if not is_sequence(values):
         before, after = zip(*widths)
         return bind(primitives.pad, x, asarray(values, x.dtype), before=before, after=after)
     none = (0,) * x.ndim

@@ -52,7 +52,7 @@ class _Match:
     def row_statistic(
         self, node: Node, operator: str, special: float, by: float
     ) -> tuple[Node, bool] | None:
-        """What a broadcast reduction of the last axis is of, and whether a special value is replaced."""
+        """What a broadcast reduction of the last axis is of, and if it replaces a special value."""
         shape = node.spec.shape
         if not (inner := self.take(node, p.broadcast)) or inner[0].spec.shape != (*shape[:-1], 1):
             return None

@@ -53,7 +53,7 @@ class Stages:
             outputs = [node for node in handed if stage_of[node] == number] + nodes
             part, inputs = _cut(outputs, {node for node in handed if stage_of[node] < number})
             symbol = graph.sizes[number][0] if number < len(graph.sizes) else None
-            unknown.discard(symbol)  # type: ignore[arg-type]
+            unknown.discard(symbol)
             guards = [
                 guard
                 for guard in graph.guards

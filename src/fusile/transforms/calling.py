@@ -206,4 +206,4 @@ def _program_for(graph: Graph, /, *arguments: Any, **named: Any) -> Any:
     return function.jitted.program_for(*function.arrays_for(arguments, named))
 
 
-Graph.call, Graph.program_for = _call, _program_for
+Graph._call, Graph.program_for = _call, _program_for

@@ -9,7 +9,6 @@ from fusile.ir import primitives as p
 from fusile.runtime import buffers
 from fusile.runtime.interpreter import Subgraph
 
-
 computes(p.checkpoint)(lambda *operands, body: body(operands))
 computes(p.custom_vjp)(lambda *operands, results, **_: [x.copy() for x in operands[:results]])
 

@@ -73,7 +73,7 @@ def _conv(
     rank = len(strides)
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(weight.shape[2:], dilations)]
     padded = np.pad(_widened(x), ((0, 0), (0, 0), *padding))
-    patches = sliding_window_view(padded, spans, tuple(range(2, 2 + rank)))  # type: ignore[call-overload]
+    patches: Any = sliding_window_view(padded, spans, tuple(range(2, 2 + rank)))
     patches = patches[(..., *(slice(None, None, step) for step in (*strides, *dilations)))]
     patch_axes, weight_axes = [1, *range(2 + rank, 2 + 2 * rank)], list(range(1, 2 + rank))
     parts = [
@@ -85,7 +85,12 @@ def _conv(
 
 @computes(p.attention)
 def _attention(
-    query: np.ndarray, keys: np.ndarray, values: np.ndarray, *extras: np.ndarray, scores: Any, empty_rows: str
+    query: np.ndarray,
+    keys: np.ndarray,
+    values: np.ndarray,
+    *extras: np.ndarray,
+    scores: Any,
+    empty_rows: str,
 ) -> np.ndarray:
     [logits] = scores([query @ keys, *extras])
     largest = logits.max(-1, keepdims=True)

@@ -88,8 +88,14 @@ def attention(
     any row whose weights would be NaN.
     """
     logits = matmul.type_rule(query, keys)
-    elementwise = all(x.primitive.family == "elementwise" for x in scores.nodes[len(scores.inputs) :])
-    if scores.input_specs != (logits, *extras) or scores.output_specs != (logits,) or not elementwise:
+    elementwise = all(
+        x.primitive.family == "elementwise" for x in scores.nodes[len(scores.inputs) :]
+    )
+    if (
+        scores.input_specs != (logits, *extras)
+        or scores.output_specs != (logits,)
+        or not elementwise
+    ):
         raise ill_typed("attention", "its scores must be an elementwise function", logits, *extras)
     if empty_rows not in ("nan", "zero", "nan_to_zero"):
         raise ill_typed("attention", f"{empty_rows!r} is no way to treat an empty row")

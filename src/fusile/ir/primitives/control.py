@@ -34,7 +34,7 @@ def cond(flag: Spec, *operands: Spec, if_true: Graph, if_false: Graph) -> tuple[
 
 @primitive(may_fail=True)
 def while_loop(*operands: Spec, condition: Graph, body: Graph) -> tuple[Spec, ...]:
-    """Repeat ``body`` while ``condition``. Both take all operands; the body renews the first few."""
+    """Repeat ``body`` while ``condition``. Both take all operands; the body renews a prefix."""
     _expect("while_loop", "the condition's inputs", condition.input_specs, operands)
     _expect("while_loop", "the condition", condition.output_specs, [_FLAG])
     _expect("while_loop", "the body's inputs", body.input_specs, operands)

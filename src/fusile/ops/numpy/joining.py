@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from fusile import dims
 from fusile import ops as xp
 from fusile.lazy.array import Array
 from fusile.lazy.concrete import known_value
-from fusile.ops.manipulation import flattened
+from fusile.ops.creation import grid_lines
 from fusile.ops.numpy.dispatch import holds_ours
 from fusile.ops.numpy.registry import (
     NotCoveredError,
@@ -202,18 +201,9 @@ def _insert(arr: Array, obj: Any, values: Any, axis: Any = None) -> Array:
 
 @implements(np.meshgrid, arrays=0)
 def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
-    if indexing not in ("xy", "ij"):
-        raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', not {indexing!r}")
-    axes = list(range(len(xi)))
-    if indexing == "xy":
-        axes[:2] = axes[:2][::-1]
-    grids: Sequence[Array] = [_on_axis(as_array(x), axis, len(xi)) for x, axis in zip(xi, axes)]
-    grids = grids if sparse else xp.broadcast_arrays(*grids)
+    lines = grid_lines(xi, indexing)
+    grids = lines if sparse else xp.broadcast_arrays(*lines)
     return tuple(xp.asarray(grid, copy=copy or None) for grid in grids)
-
-
-def _on_axis(x: Array, axis: int, rank: int) -> Array:
-    return flattened(x)[tuple(slice(None) if i == axis else None for i in range(rank))]
 
 
 @implements(np.ix_, arrays=0)

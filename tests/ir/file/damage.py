@@ -1,4 +1,4 @@
-"""A fuzzer for the graph loader: `python tests/ir/damage.py COUNT SEED`.
+"""A fuzzer for the graph loader: `python tests/ir/file/damage.py COUNT SEED`.
 
 Each damaged file must load and verify, or raise a ValueError that a person can read, quickly and
 in little memory. It runs in a process of its own because it caps that process.
