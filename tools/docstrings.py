@@ -14,8 +14,10 @@ class Markdown(griffe.Extension):
     """Fences each doctest, drops Sphinx's roles, and hides internal methods."""
 
     def on_instance(self, *, obj, **_):
-        if obj.name in _INTERNAL:
-            obj.public = False
         if obj.docstring:
             text = _ROLE.sub("", obj.docstring.value)
             obj.docstring.value = _EXAMPLE.sub(r"```pycon\n\g<0>\n```", text)
+
+    def on_class_members(self, *, cls, **_):
+        for name in _INTERNAL.intersection(cls.members):
+            cls.del_member(name)
