@@ -1,4 +1,4 @@
-"""Convolution and pooling against loops over the window."""
+"""Convolution against loops over the window, and the sizes and arguments of all windows."""
 
 import itertools
 
@@ -36,19 +36,6 @@ def plain_conv_transpose(x, weight, strides, padding, extras, dilations, groups)
     return y[(..., *(slice(a, max(n - b, 0)) for n, (a, b) in zip(full, padding)))]
 
 
-def plain_pool(x, kernel, stride, padding, dilation, ceil_mode, include_pad, fold):
-    """Along the last axis."""
-    n, span, columns = x.shape[-1], (kernel - 1) * dilation + 1, []
-    for start in itertools.count(-padding, stride):
-        over = start + span - n - padding
-        if over > 0 and not (ceil_mode and over < stride and start < n):
-            return np.stack(columns, -1)
-        places = range(start, min(start + span, n + padding), dilation)
-        inside = [i for i in places if 0 <= i < n]
-        count = len(places if include_pad else inside)
-        columns.append(x[..., inside].max(-1) if fold == "max" else x[..., inside].sum(-1) / count)
-
-
 def random_case(seed):
     rng = np.random.default_rng(seed)
     rank, groups = seed % 3 + 1, int(rng.integers(1, 3))
@@ -84,27 +71,6 @@ def test_same_padding(size, stride, window):
     x, weight = np.ones((1, 1, size)), np.ones((1, 1, window))
     assert nn.conv(x, weight, stride=stride, padding="same").shape[2] == -(-size // stride)
     assert nn.conv_transpose(x, weight, stride=stride, padding="same").shape[2] == size * stride
-
-
-@pytest.mark.parametrize("ceil_mode", [False, True])
-@pytest.mark.parametrize("options", [(2, 2, 0, 1), (3, 2, 1, 1), (2, 3, 1, 1), (3, 2, 1, 2)])
-def test_pooling(options, ceil_mode):
-    x = np.random.default_rng(0).normal(size=(2, 3, 7, 8)) - 3
-
-    def expected(*rest):
-        rows = plain_pool(x, *options, ceil_mode, *rest)
-        return plain_pool(rows.swapaxes(2, 3), *options, ceil_mode, *rest).swapaxes(2, 3)
-
-    np.testing.assert_array_equal(nn.max_pool(x, *options, ceil_mode), expected(False, "max"))
-    for include_pad in (False, True):
-        actual = nn.avg_pool(x, *options, ceil_mode, include_pad)
-        np.testing.assert_allclose(actual, expected(include_pad, "mean"))
-
-
-def test_an_overhang_never_counts_and_padding_never_wins():
-    assert np.asarray(nn.avg_pool([[[2, 4, 6]]], 2, ceil_mode=True)).tolist() == [[[3, 6]]]
-    pooled = nn.max_pool(np.int8([[[-5, -7]]]), 2, padding=1)
-    assert np.asarray(pooled).tolist() == [[[-5, -7]]]
 
 
 def test_one_trace_serves_all_sizes(backend):

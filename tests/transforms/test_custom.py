@@ -39,12 +39,13 @@ def test_the_rule_holds_under_every_transform(backend):
         assert_close(gradient(X), expected)
 
 
-def test_graphs_hold_plain_operations(tmp_path):
+def test_saved_graphs_give_the_same_values_and_keep_the_rule(tmp_path):
     for function in (squares, fx.grad(squares), fx.value_and_grad(fx.checkpoint(squares))):
         graph = fx.capture(function, X)
-        assert not {"custom_vjp", "checkpoint"} & {node.primitive.name for node in graph.nodes}
         graph.save(tmp_path / "graph.fusile")
         assert_close(fx.load_graph(tmp_path / "graph.fusile")(X), function(X))
+    fx.capture(squares, X).save(tmp_path / "graph.fusile")
+    assert_close(fx.grad(fx.load_graph(tmp_path / "graph.fusile"))(X), np.array([1, -2, 2]))
 
 
 def test_a_rule_can_wrap_a_loop_or_foreign_code():
@@ -90,13 +91,12 @@ def test_checkpoint_computes_again_what_it_does_not_keep():
     def block(x):
         return fx.tanh(fx.tanh(x))
 
-    def count(function):
-        graph = fx.capture(fx.value_and_grad(lambda x: function(x).sum()), X)
-        return [node.primitive.name for node in graph.nodes]
+    def text(function):
+        return str(fx.capture(fx.value_and_grad(lambda x: function(x).sum()), X))
 
-    assert count(block).count("tanh") == 2
-    recomputing = count(fx.checkpoint(block))
-    assert recomputing.count("tanh") == 4 and "barrier" in recomputing
+    assert text(block).count("= tanh(") == 2
+    recomputing = text(fx.checkpoint(block))
+    assert recomputing.count("= tanh(") == 4 and "= barrier(" in recomputing
 
 
 def test_checkpoint_draws_once(backend):
