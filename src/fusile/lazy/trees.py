@@ -30,8 +30,9 @@ def register(
 ) -> None:
     """Make a class a container.
 
-    ``take_apart(x)`` gives its children and a hashable rest; ``put_together(rest, children)`` undoes
-    that. A class can also offer both as ``tree_flatten`` and the class method ``tree_unflatten``.
+    ``take_apart(x)`` gives its children and a hashable rest; ``put_together(rest, children)``
+    undoes that. A class can also offer both as ``tree_flatten`` and the class method
+    ``tree_unflatten``.
     """
     _optree().register_pytree_node(kind, take_apart, put_together, namespace=_NAMESPACE)
     _seen.add(kind)

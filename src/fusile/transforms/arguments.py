@@ -60,7 +60,10 @@ class Outcome(NamedTuple):
     changes: list[tuple[_Place, list[Any], list[tuple[Any, Any]]]]
 
 
-@functools.lru_cache(1024)
+_cached: Any = functools.lru_cache(1024)  # Untyped, since mypy takes a class for unhashable.
+
+
+@_cached
 def _is_plain(kind: Any) -> bool:
     """Whether objects of a class are nothing but their attributes."""
     if kind is types.SimpleNamespace:
@@ -74,7 +77,7 @@ def _is_plain(kind: Any) -> bool:
     )
 
 
-@functools.lru_cache(1024)
+@_cached
 def _mentioned(function: Any, kind: type) -> frozenset[str]:
     """The names in a function, and in the methods and other functions that it names."""
     names: set[str] = set()

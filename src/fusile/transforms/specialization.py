@@ -151,7 +151,7 @@ class Specialization:
 
     def passes_checks(self, symbols: dict[Symbol, int], leaves: list[Any]) -> bool:
         """Whether Python would take the branches that it took when tracing."""
-        values = {**symbols, **dict(enumerate(leaves))}
+        values: dict[Any, Any] = {**symbols, **dict(enumerate(leaves))}
         try:
             return all(check(values) == expected for check, expected in self.checks)
         except ArithmeticError:
