@@ -332,10 +332,25 @@ def attended(d):
     d.add("attention", code, *operands, *masks, controls=masks, detail=(scale, causal))
 
 
+def with_shared_heads(d):
+    """A product or an attention in which neighbouring batches share an operand."""
+    keys = d.input(d.new_shape(d.choose(3, 4)), d.choose("float32", "float64"))
+    axis = d.rng.randrange(d.rank(keys) - 2)
+    keys = d.add("move", f"xp.repeat({{0}}, {d.choose(2, 3)}, axis={axis})", keys)
+    *batch, _, size = d.shape(keys)
+    q = d.input([*batch, d.choose(*SIZES), size], d.dtype(keys))
+    if d.chance(0.5):
+        _finish(d, d.add("sum", "{0} @ {1}.mT", q, keys))
+    else:
+        code = "xp.nn.attention({0}, {1}, {2}, None, True, 0.01)"
+        d.add("attention", code, q, keys, keys, detail=(0.01, True))
+
+
 # How often each is drawn. The simplest come first, which is the way that Hypothesis shrinks.
 WEIGHTS = {
     unary: 5, binary: 9, sliced: 6, transposed: 5, reshaped: 5, reduced: 7, cast: 3, costly: 4,
     broadcast: 2, windows: 1, rearranged: 2, padded: 3, joined: 4, selected: 2, normalized: 3,
     scanned: 3, gathered: 4, written: 8, multiplied: 4, convolved: 2, pooled: 1, attended: 2,
     on_the_host: 1, masked: 1, generated: 1, new_input: 1, long_chain: 1,
+    with_shared_heads: 1,
 }  # fmt: skip
