@@ -173,14 +173,41 @@ def test_bad_indices(backend):
         fx.jit(lambda x, i: x[i])(np.ones(4), np.array([1, 4]))
 
 
-def test_a_computed_integer_gives_a_view_or_an_error():
+def test_a_computed_integer_gives_a_view(backend):
     def mark(x):
         x[x[:, 0].argmax()][1] = 9
         return x
 
     assert mark(fx.eye(2)).tolist() == [[1, 9], [0, 1]]
-    with pytest.raises(fx.TraceError, match=r"x\[i, j\] = value"):
-        fx.jit(mark)(np.eye(2))
+    assert fx.jit(mark)(np.eye(2)).tolist() == [[1, 9], [0, 1]]
+
+    def update(x):
+        i = x[:, 0, 0].argmax()
+        plane, column = x[i], x[:, 1:, i]
+        plane += 1
+        x[i, 0] *= 3
+        column.T[0] -= plane[0, 0]
+        plane.ravel()[1] = 0
+        x[i] += 2
+        x[0], x[i] = x[i], x[0]
+        return (plane * x).sum()
+
+    data = np.arange(27.0).reshape(3, 3, 3) % 20
+    expected, actual, batch = data.copy(), data.copy(), np.stack([data, data[::-1]])
+    assert fx.jit(update)(actual) == update(expected)
+    np.testing.assert_array_equal(actual, expected)
+    assert fx.vmap(update)(batch.copy()).tolist() == [update(x.copy()) for x in batch]
+    slope = (update(data + 1e-4) - update(data - 1e-4)) / 2e-4
+    assert fx.grad(update)(data.copy()).sum() == pytest.approx(slope)
+
+
+def test_a_view_at_a_computed_integer_can_be_written_in_a_branch():
+    def bump(x):
+        row = x[x[:, 0].argmax()]
+        fx.cond(x.sum() > 0, lambda: row.fill(5), lambda: None)
+        return x
+
+    assert fx.jit(bump)(np.eye(2)).tolist() == [[5, 5], [0, 1]]
 
 
 def test_flat():

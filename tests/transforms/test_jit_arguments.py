@@ -105,3 +105,12 @@ def test_numbers_act_as_pythons(function, values):
     compiled = fx.jit(function)
     for value in values:
         assert compiled(value) == function(value)
+
+
+def test_an_array_on_shared_memory_overlaps_its_owner():
+    def bump(a, b):
+        a += 1
+        return b * 2
+
+    memory = np.zeros(3)
+    assert fx.jit(bump)(fx.asarray(memory, copy=False), memory).tolist() == [2, 2, 2]

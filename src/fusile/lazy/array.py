@@ -21,8 +21,9 @@ from fusile.lazy import views
 from fusile.lazy.evaluation import evaluate, flush_if_due
 from fusile.lazy.methods import ArrayMethods
 from fusile.lazy.recording import record
-from fusile.lazy.values import Value, context, leaf, user_line
+from fusile.lazy.values import Borrowed, Value, context, leaf, user_line
 from fusile.runtime import buffers
+from fusile.runtime.dispatch import table
 
 
 class Array(ArrayMethods):
@@ -104,7 +105,7 @@ def read(array: Array) -> Value:
         _free_if_constant(root)
         value = root._value if root._value.trace is context.trace else _capture(root).current
     for primitive, params in array._steps:
-        value = record(primitive, (value,), params)
+        value = views.follow(value, primitive, params)
     return value
 
 
@@ -113,25 +114,45 @@ def write(array: Array, value: Value) -> None:
     root = root_of(array)
     if root._value.trace is not context.trace:
         _free_if_constant(root)
+    if root._shared is not None and context.trace is None:
+        _write_shared(root, root._shared, array._steps, value)
+        return
     if array._steps:
         value = views.write_back(read(root), array._steps, value)
     if root._value.trace is not context.trace:
         _capture(root).current = value
-    elif root._shared is not None:
-        _write_shared(root, root._shared, value)
     else:
-        root._value = value
+        root._value = lasting(value)
         flush_if_due(value)
 
 
-def _write_shared(root: Array, memory: np.ndarray, value: Value) -> None:
+def lasting(value: Value) -> Value:
+    """The value, or a copy if it lies in shared memory, which its owner may change."""
+    return leaf(buffers.copy_of(value.data)) if type(value) is Borrowed else value
+
+
+def shown_by(data: np.ndarray, steps: tuple[views.Step, ...]) -> np.ndarray:
+    """The part of an array's data that a view with these steps shows."""
+    for primitive, params in steps:
+        if primitive is primitives.gather:
+            params["indices"].read()  # It raises: the indices had values only in their trace.
+        data = table.rules["numpy", primitive][-1].function(None, primitive, data, **params)
+    return data
+
+
+def _write_shared(
+    root: Array, memory: np.ndarray, steps: tuple[views.Step, ...], value: Value
+) -> None:
     if not memory.flags.writeable:
         raise ValueError("this array shares read-only memory; write to a copy of it instead")
+    part = shown_by(memory, steps)
+    if not (part.flags.writeable and np.may_share_memory(part, memory)):
+        part, value = memory, views.write_back(root._value, steps, value)
     evaluate([value])
     if not buffers.is_only_holder(root, "_value"):
         root._value.data = buffers.copy_of(memory)  # Pending readers must see the old contents.
-    np.copyto(memory, value.data)
-    root._value = leaf(memory)
+    np.copyto(part, value.data)
+    root._value = leaf(memory, Borrowed)
 
 
 def _free_if_constant(root: Array) -> None:
@@ -188,7 +209,20 @@ def view(array: Array, primitive: Primitive, /, **params: Any) -> Array:
         root._spec, array._steps, spec.shape
     ):
         return bind(primitive, array, **plain)
+    return _view_of(root, views.extend(array._steps, array._spec, spec, primitive, plain), spec)
+
+
+def indexed_view(array: Array, indices: list[Array], axes: tuple[int, ...]) -> Array:
+    """A view of ``array`` at 0-d integer indices whose values are not known yet."""
+    values = tuple(map(read, indices))
+    copies = list(map(wrap, values))
+    spec = primitives.gather.type_rule(array._spec, *map(spec_of, indices), axes=axes)
+    params = {"axes": axes, "indices": views.Indices(values, lambda: list(map(read, copies)))}
+    return _view_of(root_of(array), (*array._steps, (primitives.gather, params)), spec)
+
+
+def _view_of(root: Array, steps: tuple[views.Step, ...], spec: Spec) -> Array:
     result = object.__new__(Array)
-    result._spec, result._base, result._shared, result._scalar = spec, root, None, False
-    result._steps = views.extend(array._steps, array._spec, spec, primitive, plain)
+    result._spec, result._base, result._steps = spec, root, steps
+    result._shared, result._scalar = None, False
     return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,11 @@ import numpy as np
 from fusile.dims import Symbol, TraceError, specialize, symbolic
 from fusile.ir import dtypes, primitives, symbols_in, topological_order
 from fusile.lazy import trees
-from fusile.lazy.array import Array, bind, read, root_of
+from fusile.lazy.array import Array, bind, read, root_of, shown_by
 from fusile.lazy.evaluation import evaluate
 from fusile.lazy.tracing import Trace, entering, run_graph
 from fusile.lazy.values import Value, context, user_line
 from fusile.runtime.backend import current_backend
-from fusile.runtime.dispatch import table
 
 _REMEDY = (
     "Use array operations such as fx.where or fx.cond in place of a Python branch, create arrays "
@@ -34,7 +34,10 @@ def eval(*trees_of_arrays: Any) -> None:
     """
     if context.trace is None:
         leaves = trees.flatten(trees_of_arrays)[0]
-        evaluate([read(root_of(x)) for x in leaves if type(x) is Array])
+        values = [read(root_of(x)) for x in leaves if type(x) is Array]
+        for value in values:
+            if value.data is None:
+                return evaluate(values)
 
 
 def stored_data(array: Array) -> np.ndarray:
@@ -47,9 +50,7 @@ def stored_data(array: Array) -> np.ndarray:
             f"the {current_backend().name!r} backend computes no values; "
             "read the array outside its use_backend block"
         )
-    for primitive, params in array._steps:
-        data = table.rules["numpy", primitive][-1].function(None, primitive, data, **params)
-    return data
+    return shown_by(data, array._steps) if array._steps else data
 
 
 def to_numpy(
@@ -69,6 +70,29 @@ def to_numpy(
         ) from None
     data.flags.writeable = False
     return data
+
+
+def to_python(array: Array, purpose: str, convert: Callable[[np.ndarray], Any]) -> Any:
+    """The contents as Python numbers. Under ``grad`` they may be logged, but not computed with."""
+    result = convert(to_numpy(array, purpose))
+    trace = context.trace
+    if trace and trace.differentiated and carries_gradient(trace, read(array)):
+        pending, line = [result], user_line()
+        while pending:
+            if type(item := pending.pop()) is list:
+                pending += item
+            elif type(item) is float:
+                trace.read_out[id(item)] = (item, line)
+    return result
+
+
+def lost_derivative(line: str) -> TraceError:
+    """The error for a computation that goes on from a number which ``line`` read out."""
+    return TraceError(
+        f"{line}: item() and tolist() cut this value off from the derivative, and yet the result "
+        "is computed from it. Keep it an array, or write fx.stop_gradient(x).item() if it is "
+        "meant as a constant."
+    )
 
 
 def known_value(array: Array) -> np.ndarray | None:
@@ -99,7 +123,7 @@ def _data(array: Array, protect_gradient: bool) -> np.ndarray:
     symbols = set().union(*map(_symbols, sources))
     if any(x not in trace.examples for x in inputs) or not symbols <= trace.scope.hints.keys():
         raise _UnknownError
-    if protect_gradient and _carries_gradient(trace, value):
+    if protect_gradient and carries_gradient(trace, value):
         raise TraceError(
             f"{user_line()}: turning this array into a Python or NumPy number would cut it off "
             "from the derivative. Use fusile's functions on it, or fx.stop_gradient(x) if it is "
@@ -114,7 +138,9 @@ def _data(array: Array, protect_gradient: bool) -> np.ndarray:
         return _data(outside, protect_gradient)
 
 
-def _carries_gradient(trace: Trace, value: Value) -> bool:
+def carries_gradient(trace: Trace, value: Value) -> bool:
+    """Whether a value varies with the arguments that a trace differentiates."""
+
     def upstream(x: Value) -> tuple[Value, ...]:
         inexact = type(x.spec) is tuple or dtypes.kind(x.spec.dtype) in "fc"
         return x.inputs if inexact and x.primitive is not primitives.stop_gradient else ()

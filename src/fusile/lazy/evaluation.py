@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import sys
@@ -11,19 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from fusile.ir import Graph, Node, input_node, make_spec, primitives, topological_order
+from fusile.ir import Graph, Node, Primitive, input_node, make_spec, primitives, topological_order
 from fusile.ir.graph import params_key
 from fusile.lazy.values import Value
 from fusile.runtime import buffers
 from fusile.runtime.backend import Backend, Options, Runner, current_backend
 from fusile.runtime.caches import Cache
-from fusile.runtime.dispatch import find_rule, table
+from fusile.runtime.dispatch import Rule, find_rule, table
 from fusile.runtime.interpreter import bind_params, run_rule
 from fusile.runtime.locks import fork_safe_lock
 
 # A loop that never asks for a result is flushed at this depth, or when it pins this many bytes.
 DEPTH_LIMIT = 128
 RETAINED_LIMIT = 1 << 27
+# A loop over rows writes to a new place each time, so its plans are never used again. Where a
+# write covers one part in this many or less, operations this many times larger stay on NumPy.
+_SPARSE_FACTOR = 32
 
 _UPDATES = (primitives.update_slice, primitives.scatter)
 _CONTROL = (primitives.cond, primitives.while_loop, primitives.scan)
@@ -42,6 +46,12 @@ def evaluate(roots: Sequence[Value]) -> None:
             _walk(backend, order)
         elif _is_small(order, roots, backend.interprets_up_to):
             _interpret(backend, order)
+        elif earlier := _updates_at_risk(order):
+            order.clear()  # What it holds could not be overwritten.
+            earlier.reverse()
+            while earlier:
+                evaluate([earlier.pop()])
+            evaluate(roots)
         else:
             _compile_and_run(backend, order)
 
@@ -51,7 +61,7 @@ def flush_if_due(value: Value) -> None:
     if (value.depth <= DEPTH_LIMIT and value.retained <= RETAINED_LIMIT) or value.data is not None:
         return
     if (
-        value.primitive.family == "view"
+        (value.primitive.family == "view" and not _ends_a_write(value))
         or type(value.spec) is tuple
         or not current_backend().computes
     ):
@@ -72,8 +82,25 @@ def _elements(spec: Any) -> int:
     return sum(map(_elements, spec)) if type(spec) is tuple else math.prod(spec.shape)
 
 
+def _is_update(value: Value) -> bool:
+    return value.primitive in _UPDATES and value.data is None
+
+
+def _is_sparse_update(value: Value) -> bool:
+    if not _is_update(value):
+        return False
+    return _elements(value.inputs[1].spec) * _SPARSE_FACTOR <= _elements(value.spec)
+
+
+def _ends_a_write(view: Value) -> bool:
+    """Whether a pending view gives its shape back to an array that was written in another."""
+    return view.primitive is primitives.reshape and view.inputs[0].primitive in _UPDATES
+
+
 def _is_small(order: list[Value], roots: Sequence[Value], limit: float) -> bool:
     """Whether no operation is worth a compile. Only sizes decide, so the bits never vary."""
+    if any(map(_is_sparse_update, order)):
+        limit *= _SPARSE_FACTOR
     for value in order:
         primitive = value.primitive
         if value.data is not None or primitive is primitives.full:
@@ -81,7 +108,8 @@ def _is_small(order: list[Value], roots: Sequence[Value], limit: float) -> bool:
         if primitive.family == "elementwise":
             work = math.prod(value.spec.shape)
         elif primitive.family == "view":
-            work = math.prod(value.spec.shape) if value in roots else 0
+            is_free = value not in roots or _ends_a_write(value)
+            work = 0 if is_free else math.prod(value.spec.shape)
         elif primitive in _CONTROL:
             work = sys.maxsize
         elif primitive is primitives.update_slice:
@@ -107,15 +135,19 @@ def _walk(backend: Backend, order: list[Value]) -> None:
 
 def _interpret(backend: Backend, order: list[Any]) -> None:
     """Run the values one by one, dropping each as soon as the rest can do without it."""
-    views = []
+    views: list[Value] = []
     order.reverse()
+    rules = _rules_of(backend, table.version)
     with np.errstate(all="ignore"):
         while order:
             value = order.pop()
             if value.data is not None:
                 continue
-            rule, params = backend.rule_for(value), value.params
-            if params and value.primitive.family == "other":
+            rule, params = (
+                rules.get(value.primitive) or _rule_for(backend, value, rules),
+                value.params,
+            )
+            if params and Graph in map(type, params.values()):
                 params = bind_params(backend, params, {})
             if rule.overwrites:
                 _detach(views)
@@ -131,17 +163,43 @@ def _interpret(backend: Backend, order: list[Any]) -> None:
     _detach(views, everything=True)
 
 
+@functools.lru_cache(maxsize=8)
+def _rules_of(backend: Backend, version: int) -> dict[Primitive, Rule]:
+    return {}
+
+
+def _rule_for(backend: Backend, value: Value, known: dict[Primitive, Rule]) -> Rule:
+    """Look a rule up, and remember it unless others for the primitive are narrower."""
+    rule = backend.rule_for(value)
+    if not table.narrowed.intersection((value.primitive, None)):
+        known[value.primitive] = rule
+    return rule
+
+
 def _can_overwrite(value: Value, inputs: list[np.ndarray]) -> bool:
     inputs[0] = None  # type: ignore[call-overload]
-    alone = buffers.is_only_holder(value, "data") and buffers.owns_memory(value.data)
+    alone = _has_memory_to_itself(value)
     inputs[0] = value.data
     return alone
+
+
+def _has_memory_to_itself(value: Value) -> bool:
+    """Whether the data is an array that nothing else can reach, or the last view of all of one."""
+    if not buffers.is_only_holder(value, "data"):
+        return False
+    return buffers.owns_memory(value.data) or (
+        type(value.data.base) is np.ndarray
+        and value.data.flags.carray
+        and value.data.nbytes == value.data.base.nbytes
+        and buffers.is_only_holder(value.data, "base")
+        and buffers.owns_memory(value.data.base)
+    )
 
 
 def _detach(views: list[Value], everything: bool = False) -> None:
     """Give views that are still in use data of their own, so that they pin no larger array."""
     while views:
-        if not buffers.is_only_holder(views, -1):
+        if not buffers.is_only_holder(views, -1) and not _has_memory_to_itself(views[-1]):
             view = views[-1]
             base = view.data.base
             if everything or (isinstance(base, np.ndarray) and view.data.size < base.size):
@@ -161,7 +219,7 @@ def _held(order: list[Value]) -> set[Value]:
 
 def _take_dense_slices(order: list[Value]) -> set[int]:
     """Take dense slices of data now, so one plan serves a loop over batches. Gives their ids."""
-    if any(value.primitive in _UPDATES and value.data is None for value in order):
+    if any(map(_is_update, order)):
         return set()  # The slice would keep its base from being updated in place.
     taken = set()
     for value in order[:-1]:
@@ -188,7 +246,8 @@ def _choose_outputs(order: list[Value]) -> tuple[list[Value], set[Value]]:
     consumed = {x for value in order for x in value.inputs}
     ends = [value for value in order if value.data is not None or value not in consumed]
     largest = max(_elements(value.spec) for value in ends)
-    outputs, surviving = [], set()
+    outputs = []
+    surviving: set[Value] = set()
     for value in reversed(order):
         if value not in held and value not in surviving:
             continue
@@ -201,30 +260,31 @@ def _choose_outputs(order: list[Value]) -> tuple[list[Value], set[Value]]:
     return outputs[::-1], surviving
 
 
-def _write_before_gathering(order: list[Value]) -> bool:
-    """Finish the writes that a gather reads, or a bad index would lose the array with the plan."""
-    gathers = [x for x in order if x.primitive is primitives.gather and x.inputs]
-    writes = [x for x in order if x.primitive in _UPDATES and x.inputs] if gathers else []
-    if not writes:
-        return False
-    needed = set(topological_order([y for x in writes for y in x.inputs], _inputs_of))
-    read = set(topological_order([x for x in gathers if x not in needed], _inputs_of))
-    writes = [x for x in writes if x in read and x not in needed]
-    del gathers, needed, read
-    if not writes:
-        return False
-    # What `order` still holds could not be overwritten.
-    consumed = {x for value in order for x in value.inputs}
-    order[:] = [value for value in order if value not in consumed]
-    del consumed
-    evaluate(writes)
-    return True
+def _updates_at_risk(order: list[Value]) -> list[Value]:
+    """The updated arrays that must be computed apart, since something else here may fail.
+
+    Updates overwrite their base, so a plan that stopped halfway would lose them.
+    """
+    if not any(x.source and x.inputs for x in order) or not any(map(_is_update, order)):
+        return []
+    held = _held(order)
+    # For each value, a bit for each operation up to it that may fail.
+    risks: dict[Value, int] = {}
+    updated: set[Value] = set()
+    count = 0
+    for value in order:
+        risks[value] = functools.reduce(operator.or_, map(risks.__getitem__, value.inputs), 0)
+        if value.source and value.inputs:
+            risks[value] |= 1 << count
+            count += 1
+        if _is_update(value) or not updated.isdisjoint(value.inputs):
+            updated.add(value)
+    updated &= held
+    return [x for x in order if x in updated and risks[x].bit_count() < count]
 
 
 def _compile_and_run(backend: Backend, order: list[Value]) -> None:
     roots = set(order) - {x for value in order for x in value.inputs}
-    if _write_before_gathering(order):
-        order[:] = topological_order([value for value in order if value in roots], _inputs_of)
     if taken := _take_dense_slices(order):
         order[:] = topological_order([value for value in order if value in roots], _inputs_of)
     outputs, surviving = _choose_outputs(order)
@@ -234,7 +294,7 @@ def _compile_and_run(backend: Backend, order: list[Value]) -> None:
             value.settle(buffers.copy_of(value.data))
     if not outputs:
         return
-    updates = any(value.primitive in _UPDATES and value.data is None for value in order)
+    updates = any(map(_is_update, order))
     number: dict[Value, int] = {}
     form: list[Any] = []
     arrays: list[np.ndarray] = []

@@ -19,7 +19,7 @@ from fusile.ir import (
     symbols_in,
     topological_order,
 )
-from fusile.lazy.array import Array, bind, read, wrap
+from fusile.lazy.array import Array, bind, read, root_of, wrap
 from fusile.lazy.values import Value, context, labelled
 
 
@@ -49,6 +49,10 @@ class Trace:
         self.differentiated: set[Value] = set()
         self.sizes: list[tuple[Symbol, Value]] = []
         self.has_returned = False
+        # Under `vmap`: the array that stands for the example's number, and how many there are.
+        self.batch: tuple[Array, Any] | None = None
+        # Under `grad`: by id, the floats that were read out of varying arrays, each with its line.
+        self.read_out: dict[int, tuple[float, str]] = {}
 
     def is_over(self) -> bool:
         """Whether the traced call and all that enclose it have ended."""
@@ -116,6 +120,15 @@ def entering(trace: Trace | None) -> Iterator[None]:
 def is_tracing() -> bool:
     """Whether this thread is inside a traced function."""
     return context.trace is not None
+
+
+def batches_sharing(array: Array) -> Iterator[tuple[Array, Any]]:
+    """The `Trace.batch` of each running ``vmap`` whose examples share an array, innermost first."""
+    trace = context.trace
+    while trace is not None and trace is not root_of(array)._value.trace:
+        if trace.batch:
+            yield trace.batch
+        trace = trace.parent
 
 
 def watch(getter: Callable[[], Any]) -> Any:

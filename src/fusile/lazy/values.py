@@ -55,12 +55,18 @@ class Value:
         self.retained = data.nbytes if type(data) is np.ndarray else 0
 
 
+class Borrowed(Value):
+    """A leaf on memory that is shared with its owner, so nothing may keep its data for later."""
+
+    __slots__ = ()
+
+
 _NO_PARAMS: Params = {}
 
 
-def leaf(data: np.ndarray) -> Value:
+def leaf(data: np.ndarray, kind: type[Value] = Value) -> Value:
     """An evaluated value. Nothing else may write to ``data`` afterwards."""
-    value = Value(primitives.input_, (), _NO_PARAMS, make_spec(data.shape, data.dtype))
+    value = kind(primitives.input_, (), _NO_PARAMS, make_spec(data.shape, data.dtype))
     value.data, value.retained = data, data.nbytes
     return value
 

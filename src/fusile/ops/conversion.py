@@ -9,7 +9,7 @@ import numpy as np
 from fusile.dims import SymbolicFloat, SymbolicInt
 from fusile.ir import DType, dtypes, primitives
 from fusile.lazy.array import Array, from_numpy, view, wrap
-from fusile.lazy.values import leaf
+from fusile.lazy.values import Borrowed, leaf
 from fusile.ops.arguments import check_device
 from fusile.ops.data_types import cast_copy, copy_of
 from fusile.ops.operands import (
@@ -79,7 +79,7 @@ def _sharing(obj: Any, dtype: DType | None) -> Array:
     wanted = dtypes.as_dtype(data.dtype) if dtype is None else dtype
     if data.dtype != wanted:
         raise _needs_copy(f"converting {data.dtype} to {dtypes.name(wanted)}")
-    array = wrap(leaf(data))
+    array = wrap(leaf(data, Borrowed))
     array._shared = data
     return array
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusile.ir import DType, dtypes
-from fusile.lazy.array import Array, read, wrap
+from fusile.lazy.array import Array, lasting, read, wrap
 from fusile.ops.arguments import check_device
 from fusile.ops.operands import WEAK, as_array, cast, promote_types
 
@@ -56,7 +56,7 @@ def dtype_of(x: Any) -> DType:
 
 def copy_of(x: Array) -> Array:
     """An array that later writes to ``x`` do not reach. No data moves until one happens."""
-    return wrap(read(x))
+    return wrap(lasting(read(x)))
 
 
 def cast_copy(x: Array, dtype: DType) -> Array:

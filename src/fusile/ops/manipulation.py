@@ -53,6 +53,10 @@ def ravel(x: Array) -> Array:
             shape = sizes
         elif primitive is primitives.reshape:
             shape = params["shape"]
+        elif primitive is primitives.gather:
+            if params["axes"] != tuple(range(len(params["axes"]))):
+                return copy_of(flattened(x))
+            shape = shape[len(params["axes"]) :]
         elif params.get("axes") != tuple(range(len(shape))):
             return copy_of(flattened(x))
     return flattened(x)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import Any
 
 import numpy as np
 
 from fusile.ir import dtypes, primitives
-from fusile.lazy.array import Array, bind, from_numpy, root_of
+from fusile.lazy.array import Array, bind, from_numpy, indexed_view, root_of
 from fusile.lazy.concrete import stored_data
 from fusile.lazy.values import context
 from fusile.ops.arguments import axis_of, finished, replaced
@@ -17,9 +16,6 @@ from fusile.ops.indexing.keys import index_arrays, result_order, select
 from fusile.ops.manipulation import flattened, reshaped
 from fusile.ops.masks import true_positions
 from fusile.ops.operands import as_array, cast, merge_shapes
-
-# Results of `x[i]` with a traced integer `i`, by id. They are copies where NumPy gives views.
-WOULD_BE_VIEWS: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
 def getitem(x: Array, key: Any) -> Array:
@@ -34,12 +30,13 @@ def getitem(x: Array, key: Any) -> Array:
         indices, axes = [true_positions(mask.array)], (mask.axis,)
     else:
         indices, axes = index_arrays(x, picks)
+        are_integers = all(pick.array._scalar and pick.array.dtype.kind != "b" for pick in picks)
+        if are_integers and context.trace and (len(axes) < base.ndim or not is_scalar):
+            return indexed_view(base, indices, axes)  # As with NumPy's integers.
     result = bind(primitives.gather, base, *indices, axes=axes)
     if position and indices[0].ndim:
         order = result_order(indices[0].ndim, result.ndim, position)
         result = bind(primitives.transpose, result, axes=order)
-    if result.ndim and all(pick.array._scalar for pick in picks):
-        WOULD_BE_VIEWS[id(result)] = result
     return finished(result) if is_scalar else result
 
 

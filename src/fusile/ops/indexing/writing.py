@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from fusile.dims import Shape, TraceError
+from fusile.dims import Shape
 from fusile.ir import dtypes, primitives
 from fusile.ir.primitives.indexing import COMBINERS
 from fusile.lazy.array import Array, bind, read, root_of, write
-from fusile.lazy.values import user_line
 from fusile.ops import elementwise
 from fusile.ops.arguments import replaced
 from fusile.ops.conversion import asarray
 from fusile.ops.data_types import copy_of
 from fusile.ops.indexing.keys import Selection, index_arrays, result_order, select
-from fusile.ops.indexing.reading import WOULD_BE_VIEWS
 from fusile.ops.manipulation import reshaped, stretched
 from fusile.ops.masks import unmasked
 from fusile.ops.operands import as_array, fit, same_size
@@ -22,11 +20,6 @@ from fusile.ops.operands import as_array, fit, same_size
 
 def setitem(x: Array, key: Any, values: Any) -> None:
     """``x[key] = values``. The values are cast to the dtype of ``x`` and broadcast."""
-    if WOULD_BE_VIEWS and id(root_of(x)) in WOULD_BE_VIEWS:
-        raise TraceError(
-            f"{user_line()}: x[i] is a copy when i is computed from traced data, so this write "
-            "would not reach x. Write x[i, j] = value, or take x[i].copy() if a copy is meant."
-        )
     _update(x, key, values, "set")
 
 
@@ -49,6 +42,8 @@ def _update(x: Array, key: Any, values: Any, combine: str) -> None:
         # `x[i] += v` ends by assigning the view to itself.
         if combine != "set" or root_of(values) is not root_of(x) or values._steps != base._steps:
             write(base, read(_combined(base, _fitted(x, values, base._spec.shape), combine)))
+    elif combine == "set" and _is_view_at(values, x, key):
+        pass  # The same, for an index that is computed.
     elif (spread := _spread_over_mask(x, selection, values)) is not None:
         [pick] = selection.picks
         trailing = base.ndim - pick.axis - pick.array.ndim
@@ -57,6 +52,11 @@ def _update(x: Array, key: Any, values: Any, combine: str) -> None:
         write(base, read(bind(primitives.select, mask, _combined(base, spread, combine), base)))
     else:
         write(base, read(_scattered(x, selection, values, combine)))
+
+
+def _is_view_at(values: Array, x: Array, key: Any) -> bool:
+    is_picked = bool(values._steps) and values._steps[-1][0] is primitives.gather
+    return is_picked and root_of(values) is root_of(x) and x[key]._steps == values._steps
 
 
 def _combined(old: Array, new: Array, combine: str) -> Array:

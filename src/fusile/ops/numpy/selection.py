@@ -11,7 +11,7 @@ import numpy as np
 from fusile import dims
 from fusile import ops as xp
 from fusile.ir import dtypes
-from fusile.lazy.array import Array
+from fusile.lazy.array import Array, root_of
 from fusile.ops.arguments import as_tuple, finished
 from fusile.ops.data_types import copy_of
 from fusile.ops.manipulation import flattened
@@ -242,7 +242,11 @@ class Flat:
         return np.array(self[:], dtype, copy=copy)
 
     def __getitem__(self, key: Any) -> Array:
-        return copy_of(flattened(self.base))[key]
+        part = flattened(self.base)[key]
+        return part if part._scalar else copy_of(part)
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        _put(self.base, xp.arange(self.base.size)[key], values)
+        if isinstance(key, int) and root_of(row := flattened(self.base)) is root_of(self.base):
+            row[key] = values  # A loop over elements must not number them all each time.
+        else:
+            _put(self.base, xp.arange(self.base.size)[key], values)
