@@ -1,6 +1,7 @@
 """Modules as containers: under jit and grad, passed and captured."""
 
 import copy
+import functools
 import pickle
 
 import numpy as np
@@ -106,3 +107,28 @@ def test_mistakes():
         nn.Module()(1)
     with pytest.raises(TypeError, match="takes layers"):
         nn.Sequential(nn.ReLU)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda self, layers: lambda x: self.layer(x),
+        lambda self, layers: lambda x: layers[0](x),
+        lambda self, layers: lambda x, weight=layers[0].weight: x @ weight.T,
+        lambda self, layers: functools.partial(fx.nn.Linear.forward, layers[0]),
+        lambda self, layers: functools.partial(layers[0].forward),
+    ],
+)
+def test_a_function_attribute_follows_the_module_into_its_copies(make):
+    class Model(fx.nn.Module):
+        def __init__(self):
+            layers = [fx.nn.Linear(2, 1, bias=False)]
+            self.apply, self.layer = make(self, layers), layers[0]
+
+    model, x = Model(), fx.asarray([[1, 2]], dtype=fx.float32)
+    gradient = fx.grad(lambda model: model.apply(x).sum())
+    compiled, traces = fx.jit(gradient), fx.stats().traces
+    for given in (compiled(model), compiled(model)):
+        assert given.layer.weight.tolist() == [[1, 2]]
+    assert fx.stats().traces - traces == 1
+    assert gradient(model.astype(fx.float64)).layer.weight.tolist() == [[1, 2]]

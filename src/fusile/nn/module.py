@@ -15,6 +15,7 @@ import fusile as fx
 from fusile.ir import dtypes
 from fusile.lazy.array import Array
 from fusile.lazy.tracing import is_tracing, watch
+from fusile.nn.closures import Closures, is_closure, links_of
 from fusile.nn.state import assign_all
 from fusile.transforms.jit import Jitted
 from fusile.transforms.signature import Same, Static
@@ -135,15 +136,36 @@ class Module:
         floats = (x for x in self.state_dict().values() if dtypes.kind(x.dtype) == "f")
         return copy.deepcopy(self, {id(x): x.astype(dtype) for x in floats})
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # Python would share a lambda, which would go on using the layers of the original.
+        duplicate = memo[id(self)] = object.__new__(type(self))
+        seen: dict[int, int] = {}
+        functions: list[Any] = []
+        _describe(self, True, [], seen, functions)
+        functions = [function for function in functions if id(function) not in memo]
+        closures = Closures([links_of(function, seen) for function in functions])
+        memo.update({id(function): closures.copy(function) for function in functions})
+        vars(duplicate).update(copy.deepcopy(vars(self), memo))
+        closures.fill([memo.get(identity) for identity in seen])
+        return duplicate
+
     def tree_flatten(self) -> tuple[list[Any], Any]:
         """The parameters, and a hashable description of everything else."""
         parameters: list[Any] = []
-        return parameters, _describe(self, True, parameters, {})
+        seen: dict[int, int] = {}
+        closures: list[Any] = []
+        form = _describe(self, True, parameters, seen, closures)
+        return parameters, (form, tuple(links_of(function, seen) for function in closures))
 
     @classmethod
     def tree_unflatten(cls, description: Any, parameters: Sequence[Any]) -> Self:
         """The inverse of `tree_flatten`."""
-        return _rebuild(description, iter(parameters), [])
+        form, links = description
+        seen: list[Any] = []
+        closures = Closures(links)
+        module = _rebuild(form, iter(parameters), seen, closures)
+        closures.fill(seen)
+        return module
 
 
 def _brief(item: Any) -> str:
@@ -197,11 +219,14 @@ def first_names(tree: Any, arrays: Sequence[Any]) -> dict[str, Any]:
     return {names.get(id(x), str(position)): x for position, x in enumerate(arrays)}
 
 
-def _describe(item: Any, trainable: bool, parameters: list[Any], seen: dict[int, int]) -> Any:
+def _describe(
+    item: Any, trainable: bool, parameters: list[Any], seen: dict[int, int], closures: list[Any]
+) -> Any:
     """A hashable form of ``item``, whose parameters are moved out to a list.
 
     A parameter is None, a module or parameter met before is its number in ``seen``, a container is
-    its type, keys and members, and the rest is wrapped.
+    its type, keys and members, and the rest is wrapped. Functions that may refer to the module are
+    listed in ``closures`` too.
     """
     if id(item) in seen:
         return seen[id(item)]
@@ -212,26 +237,30 @@ def _describe(item: Any, trainable: bool, parameters: list[Any], seen: dict[int,
         parameters.append(item)
         return None
     if (members := _members(item)) is None:
+        if is_closure(item):
+            closures.append(item)
         return Static(item) if isinstance(item, Hashable) else Same(item)
     buffers: frozenset[str] = frozenset()
     if isinstance(item, Module):
         seen[id(item)] = len(seen)
         trainable, buffers = not item._frozen, item._buffers
     forms = [
-        _describe(member, trainable and key not in buffers, parameters, seen)
+        _describe(member, trainable and key not in buffers, parameters, seen, closures)
         for key, member in members.items()
     ]
     return type(item), tuple(members), tuple(forms)
 
 
-def _rebuild(form: Any, parameters: Iterator[Any], seen: list[Any]) -> Any:
+def _rebuild(form: Any, parameters: Iterator[Any], seen: list[Any], closures: Closures) -> Any:
     if form is None:
         seen.append(next(parameters))
         return seen[-1]
+    if type(form) is int:
+        return seen[form]
     if type(form) is not tuple:
-        return seen[form] if type(form) is int else form.value
+        return closures.copy(form.value) if is_closure(form.value) else form.value
     kind, keys, forms = form
-    members = (_rebuild(member, parameters, seen) for member in forms)
+    members = (_rebuild(member, parameters, seen, closures) for member in forms)
     if issubclass(kind, dict):
         return dict(zip(keys, members))
     if issubclass(kind, list | tuple):
