@@ -281,3 +281,16 @@ def _doubling(x):
 def test_errors_say_what_to_do(call, message):
     with pytest.raises(TypeError, match=message):
         call()
+
+
+def test_a_number_that_was_read_out_can_be_logged_but_not_computed_with():
+    log = []
+
+    def logged(x):
+        log.append(f"{x.sum().item():.1f} {x.tolist()}")
+        return (x * fx.stop_gradient(x).max().item()).sum()
+
+    assert fx.grad(logged)(np.array([1.0, 2.0])).tolist() == [2, 2] and log == ["3.0 [1.0, 2.0]"]
+    for cut in (lambda x: x.sum() + x[0].item(), lambda x: 2 * sum(x.tolist())):
+        with pytest.raises(fx.TraceError, match=r"test_derivatives.py:\d+: item"):
+            fx.grad(cut)(np.ones(2))

@@ -104,3 +104,11 @@ def _writes_to_shared():
 def test_errors_say_what_to_do(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, fx.jit])
+def test_examples_that_share_a_generator_draw_numbers_of_their_own(wrap):
+    shared, reference = fx.random.default_rng(1), fx.random.default_rng(1)
+    draw = wrap(fx.vmap(fx.vmap(lambda x: x + shared.random(2))))
+    for shape in [(2, 3), (4, 2)]:
+        assert draw(fx.zeros(shape)).tolist() == reference.random((*shape, 2)).tolist()

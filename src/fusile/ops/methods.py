@@ -10,7 +10,7 @@ import numpy as np
 
 from fusile.ir import dtypes, primitives
 from fusile.lazy.array import Array, bind, read, view, write
-from fusile.lazy.concrete import to_numpy
+from fusile.lazy.concrete import to_numpy, to_python
 from fusile.lazy.methods import IMPLEMENTATIONS
 from fusile.ops import (
     data_types,
@@ -243,7 +243,7 @@ IMPLEMENTATIONS.update(
     __dlpack__=protocols.to_dlpack,
     __array_namespace__=protocols.namespace,
     item=protocols.item,
-    tolist=lambda x: to_numpy(x, "a list").tolist(),
+    tolist=lambda x: to_python(x, "a list", np.ndarray.tolist),
     tobytes=lambda x, order: to_numpy(x, "bytes").tobytes(order),
     to_device=_to_device,
     mT=_matrix_transpose,

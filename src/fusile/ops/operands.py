@@ -15,6 +15,8 @@ from fusile.dims.expression import terms_of
 from fusile.dims.numbers import fold_float
 from fusile.ir import DType, Literal, dtypes, primitives
 from fusile.lazy.array import Array, bind, from_numpy
+from fusile.lazy.concrete import lost_derivative
+from fusile.lazy.values import context
 from fusile.runtime import buffers
 
 # Python numbers are weak: they take the dtype of the array that they meet.
@@ -92,6 +94,8 @@ def _holds_traced(items: Sequence[Any]) -> bool:
 def scalar_array(number: Any, dtype: DType, shape: Shape = ()) -> Array:
     """A Python number or its stand-in, filling a shape. An integer must fit the dtype."""
     kind = type(number)
+    if kind is float and context.trace and (found := context.trace.read_out.get(id(number))):
+        raise lost_derivative(found[1])
     if dtype.kind == "O":
         return broadcast(from_numpy(extents(number)), shape)
     if kind is SymbolicInt and _exceeds_64_bits(number.dim):

@@ -12,7 +12,7 @@ import numpy as np
 from fusile.dims import TraceError
 from fusile.ir import dtypes, primitives, topological_order
 from fusile.lazy.array import Array, from_numpy, read, root_of
-from fusile.lazy.concrete import stored_data, to_numpy
+from fusile.lazy.concrete import stored_data, to_numpy, to_python
 from fusile.lazy.values import context
 from fusile.ops.arguments import finished
 from fusile.ops.data_types import copy_of
@@ -62,7 +62,7 @@ def item(x: Array, *position: Any) -> Any:
     """``x.item()``."""
     if not position and x.size != 1:
         raise ValueError(f"item of {x._spec}: it needs an array of one element, or a position")
-    return to_numpy(x, "a number").item(*position)
+    return to_python(x, "a number", lambda data: data.item(*position))
 
 
 def to_hash(x: Array) -> int:

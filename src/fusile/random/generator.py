@@ -15,7 +15,7 @@ from fusile.dims import TraceError, as_size, require, symbolic
 from fusile.ir import DType, dtypes
 from fusile.lazy.array import Array
 from fusile.lazy.concrete import known_value
-from fusile.lazy.tracing import is_tracing
+from fusile.lazy.tracing import batches_sharing, is_tracing
 from fusile.ops.operands import WEAK, array_or_number, as_array, merge_shapes
 from fusile.random import bits
 
@@ -66,6 +66,9 @@ class Generator:
     def _words(self, shape: _Shape) -> bits.Words:
         count = math.prod(shape)
         counters = self._counter + fx.arange(count).astype(fx.uint64)
+        for example, examples in batches_sharing(self._counter):
+            counters = counters + example * count
+            count = count * examples
         self._counter[...] = self._counter + count
         fx.eval(self._counter)  # Otherwise each draw would drag along all earlier increments.
         return bits.threefry(self._key, counters.reshape(shape))

@@ -8,7 +8,9 @@ from typing import Any
 
 from fusile.ir import Spec, dtypes
 from fusile.lazy import trees
-from fusile.lazy.array import Array, spec_of
+from fusile.lazy.array import Array, read, spec_of
+from fusile.lazy.concrete import carries_gradient, lost_derivative
+from fusile.lazy.values import context
 from fusile.ops.operands import WEAK, as_array, cast, fit
 from fusile.transforms.boundary import (
     Results,
@@ -73,6 +75,13 @@ def _check_argument(name: str, argument: Any) -> None:
         )
 
 
+def _check_nothing_was_cut_off(results: list[Array]) -> None:
+    """Raise if numbers were read out and no result varies, as in ``return 2 * x.item()``."""
+    trace = context.trace
+    if trace and trace.read_out and not any(carries_gradient(trace, read(x)) for x in results):
+        raise lost_derivative(next(iter(trace.read_out.values()))[1])
+
+
 class Differentiated:
     """``f(*arguments)`` as a graph. The float leaves of the arguments are what varies."""
 
@@ -99,6 +108,7 @@ class Differentiated:
             value, aux = returned if has_aux else (returned, None)
             numeric_leaves(name, "the function's results", value)
             self.results, self._aux = Results(value), Results(aux, lambda x: type(x) is Array)
+            _check_nothing_was_cut_off(self.results.arrays)
             return self.results.arrays + self._aux.arrays
 
         self.graph, captured, written = trace_call(

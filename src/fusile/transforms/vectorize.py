@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from fusile.dims import Size, as_size
+from fusile.dims import Size, as_size, symbolic
+from fusile.ir import dtypes, primitives
 from fusile.lazy import trees
-from fusile.lazy.array import Array, spec_of
-from fusile.ops.operands import as_array, conform, same_size
+from fusile.lazy.array import Array, bind, spec_of
+from fusile.lazy.tracing import Trace
+from fusile.ops.operands import as_array, cast, conform, same_size, scalar_array
 from fusile.transforms.batching import row_spec, run_batched
 from fusile.transforms.boundary import (
     Results,
@@ -75,8 +77,13 @@ def vmap(
             results, targets = Results(returned), _axes_for("out_axes", out_axes, returned)
             return results.arrays
 
-        graph, captured, written = trace_call(call, [row_spec(x) for x in batches], arguments)
-        flags = [True] * len(batches) + [False] * len(captured)
+        # A generator that the examples share asks which one is drawing, so that they all differ.
+        trace, example = Trace(), scalar_array(0, dtypes.uint64)
+        trace.batch = (example, symbolic(size))
+        specs = [row_spec(x) for x in batches]
+        graph, captured, written = trace_call(call, specs, arguments, trace)
+        flags = [True] * len(batches) + [x is example for x in captured]
+        captured = [_numbers_below(size) if x is example else x for x in captured]
         outputs = list(zip(*run_batched(graph, batches + captured, flags)))
         values, finals = split(outputs, len(targets))
         placed = [_placed(x, has, size, axis) for (x, has), axis in zip(values, targets)]
@@ -96,6 +103,10 @@ def vmap(
         return delivery(leaves)(tree)
 
     return mapped
+
+
+def _numbers_below(size: Size) -> Array:
+    return cast(bind(primitives.iota, size=size), dtypes.uint64)
 
 
 def _axes_for(name: str, axes: Any, tree: Any) -> list[int | None]:
