@@ -189,3 +189,14 @@ def test_wrong_axes():
         fx.max(x, 1.0)
     with pytest.raises(ValueError, match="give an axis"):
         fx.cumulative_sum(x)
+
+
+def test_the_lowest_integer_has_the_largest_magnitude():
+    assert fx.max_abs(np.array([-128, 5], np.int8)).item() == 127
+
+
+def test_a_position_among_only_nan_is_an_error_under_jit_too():
+    find = fx.jit(lambda x: np.nanargmax(x, axis=1))
+    assert find(np.array([[np.nan, 1.0], [2.0, np.nan]])).tolist() == [1, 0]
+    with pytest.raises(IndexError):
+        find(np.array([[np.nan, 1.0], [np.nan, np.nan]]))

@@ -82,6 +82,9 @@ def conv_transpose(
 
     ``weight`` is ``[in, out / groups, *window]``. ``padding`` is cut from the output, and
     ``output_padding`` lengthens its end. ``padding="same"`` gives ``size * stride`` results.
+
+    With a stride, the filter is filled up with zeros, so an infinite or NaN input can also make
+    NaN of outputs beside and between those that it reaches.
     """
     name = "conv_transpose"
     x, weight, bias, groups = _operands(name, x, weight, bias, groups)

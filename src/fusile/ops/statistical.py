@@ -78,7 +78,13 @@ def min(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
 
 
 def max_abs(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
-    """The largest magnitude along axes, by default all: ``max(abs(x))``."""
+    """The largest magnitude along axes, by default all: ``max(abs(x))``.
+
+    The magnitude of the lowest signed integer does not fit its dtype, and counts as the highest.
+    """
+    x = as_array(x)
+    if x.dtype.kind == "i":
+        x = elementwise.maximum(x, 1 - 2 ** (8 * x.dtype.itemsize - 1))
     return fold("max_abs", "maximum", elementwise.abs(x), axis, keepdims)
 
 

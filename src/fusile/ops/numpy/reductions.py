@@ -161,10 +161,11 @@ def _ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
 def _nan_position(find: Any, worst: float, a: Array, axis: Any, keepdims: bool) -> Array:
     if not is_inexact(a):
         return find(a, axis=axis, keepdims=keepdims)
-    # Under jit the error cannot be raised, so such a slice gives -1, which no real position is.
     empty = xp.all(xp.isnan(a), axis=axis, keepdims=keepdims)
     reject(empty, "All-NaN slice encountered")
-    return finished(xp.where(empty, -1, find(_without_nan(a, worst), axis=axis, keepdims=keepdims)))
+    # Under jit the data is not known yet, so such a slice indexes out of range when it runs.
+    zero = xp.take(xp.zeros(1, dtype=dtypes.int64), empty)
+    return finished(find(_without_nan(a, worst), axis=axis, keepdims=keepdims) + zero)
 
 
 @implements(np.nanargmax)
