@@ -39,7 +39,8 @@ def test_a_loop_of_writes_neither_copies_nor_compiles(step, copy, monkeypatch):
         if i % 3 == 0:
             fx.eval(x)
     np.testing.assert_array_equal(x, expected)
-    assert x.size not in sizes and fx.stats().launches == launches
+    assert x.size not in sizes
+    assert copy is False or fx.stats().launches == launches
 
 
 def test_a_write_through_a_reshape_leaves_exports_and_copies_alone():

@@ -114,3 +114,21 @@ def test_an_array_on_shared_memory_overlaps_its_owner():
 
     memory = np.zeros(3)
     assert fx.jit(bump)(fx.asarray(memory, copy=False), memory).tolist() == [2, 2, 2]
+
+
+def test_a_new_object_can_be_returned():
+    wrap = fx.jit(lambda x: Body(Body(x * 2)))
+    first, second = wrap(np.ones(1)), wrap(np.zeros(1))
+    assert type(first) is Body and (first.position.position, second.position.position) == (2, 0)
+
+
+@pytest.mark.parametrize("make", [np.ones, fx.ones])
+@pytest.mark.parametrize("transform", [fx.vmap, lambda f: fx.grad(f, (0, 1))])
+def test_other_transforms_refuse_a_write_to_an_argument_that_is_passed_twice(make, transform):
+    def double(a, b):
+        a *= 2
+        return (a * b).sum()
+
+    x = make((2, 2))
+    with pytest.raises(ValueError, match="pass a copy"):
+        transform(double)(x, x)

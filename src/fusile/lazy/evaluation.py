@@ -28,10 +28,13 @@ RETAINED_LIMIT = 1 << 27
 # A loop over rows writes to a new place each time, so its plans are never used again. Where a
 # write covers one part in this many or less, operations this many times larger stay on NumPy.
 _SPARSE_FACTOR = 32
+# A graph of more operations than this is wide, and this many describe a place in a chain.
+_WIDE, _RECENT = 2048, 12
 
 _UPDATES = (primitives.update_slice, primitives.scatter)
 _CONTROL = (primitives.cond, primitives.while_loop, primitives.scan)
 _inputs_of = operator.attrgetter("inputs")
+_depth_of = operator.attrgetter("depth")
 _plans: Cache[tuple[Runner, frozenset[int]]] = Cache(512)
 _lock = fork_safe_lock()
 
@@ -66,7 +69,9 @@ def flush_if_due(value: Value) -> None:
         or not current_backend().computes
     ):
         return
-    if value.depth <= DEPTH_LIMIT:
+    if value.depth <= DEPTH_LIMIT or not _is_place_to_cut(value):
+        if value.retained <= RETAINED_LIMIT:
+            return
         # The running estimate counts shared values twice, and those that the user holds anyway.
         with _lock:
             order = topological_order([value], _inputs_of)
@@ -76,6 +81,24 @@ def flush_if_due(value: Value) -> None:
         if value.retained <= RETAINED_LIMIT:
             return
     evaluate([value])
+
+
+def _is_place_to_cut(value: Value) -> bool:
+    """Whether a long chain is best cut here.
+
+    A loop should be cut at the same point of its body each time, or each cut would give other
+    kernels. That is the point whose recent operations, read backwards, sort first by name.
+    """
+    if value.depth > 2 * DEPTH_LIMIT or _elements(value.spec) <= current_backend().interprets_up_to:
+        return True
+    names: list[str] = []
+    while value.inputs and len(names) < DEPTH_LIMIT:
+        if value.primitive.family != "view" and type(value.spec) is not tuple:
+            names.append(value.primitive.name)
+            if len(names) > _RECENT and names[-_RECENT:] < names[:_RECENT]:
+                return False
+        value = max(value.inputs, key=_depth_of)
+    return True
 
 
 def _elements(spec: Any) -> int:
@@ -101,6 +124,8 @@ def _is_small(order: list[Value], roots: Sequence[Value], limit: float) -> bool:
     """Whether no operation is worth a compile. Only sizes decide, so the bits never vary."""
     if any(map(_is_sparse_update, order)):
         limit *= _SPARSE_FACTOR
+    # Planning costs something for each operation, so a wide graph can afford a few larger ones.
+    allowance = limit * len(order) / 8 if len(order) > _WIDE else 0
     for value in order:
         primitive = value.primitive
         if value.data is not None or primitive is primitives.full:
@@ -119,7 +144,7 @@ def _is_small(order: list[Value], roots: Sequence[Value], limit: float) -> bool:
         else:
             read = () if primitive is primitives.gather else value.inputs
             work = max([_elements(x.spec) for x in (value, *read)])
-        if work > limit:
+        if work > limit and (allowance := allowance - work) < 0:
             return False
     return True
 

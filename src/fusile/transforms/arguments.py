@@ -10,13 +10,14 @@ import collections
 import dataclasses
 import functools
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fusile.dims import SymbolicNumber
 from fusile.lazy import trees
-from fusile.lazy.array import Array
+from fusile.lazy.array import Array, root_of
 from fusile.ops.numpy.swapping import is_user_class, names_in
 from fusile.transforms.signature import Same, Static
 
@@ -184,12 +185,45 @@ def call_on_copies(call: Callable[[Any], Any], tree: Any, layout: Any, leaves: l
         given = [(key, x) for key, x in new.items() if key not in old or old[key] is not x]
         if lost or given:
             changes.append((place, lost, given))
-    if not changes and not getattr(layout, "objects", ()):
+    if not changes and not any(_is_plain(type(x)) for x in trees.flatten(result)[0]):
         return result
     return trees.map_leaves(
-        lambda x: before[id(x)][1] if id(x) in before and _is_plain(type(x)) else x,
+        lambda x: (
+            before[id(x)][1] if id(x) in before and _is_plain(type(x)) else _exposed(x, before)
+        ),
         Outcome(result, changes),
     )
+
+
+class _Made:
+    """An object that the function made. It is flattened as this, and comes back as itself."""
+
+    def __init__(self, kind: type, attributes: dict[str, Any]) -> None:
+        self.kind, self.attributes = kind, attributes
+
+    def tree_flatten(self) -> tuple[list[Any], type]:
+        return [self.attributes], self.kind
+
+    @staticmethod
+    def tree_unflatten(kind: Any, children: list[Any]) -> Any:
+        item = kind.__new__(kind)
+        vars(item).update(children[0])
+        return item
+
+
+def _exposed(item: Any, known: Collection[int]) -> Any:
+    """An object with traced values in it as a container, so that those become results."""
+    if not _is_plain(type(item)) or id(item) in known:
+        return item
+    attributes = trees.map_leaves(lambda x: _exposed(x, {*known, id(item)}), vars(item))
+    is_traced = any(map(_is_traced, trees.flatten(attributes)[0]))
+    return _Made(type(item), attributes) if is_traced else item
+
+
+def _is_traced(leaf: Any) -> bool:
+    if type(leaf) is Array:
+        return root_of(leaf)._value.trace is not None
+    return issubclass(type(leaf), SymbolicNumber)
 
 
 def deliver(outcome: Outcome, tree: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fusile.ir import Spec, dtypes
 from fusile.lazy import trees
-from fusile.lazy.array import Array, read, wrap, write
+from fusile.lazy.array import Array, read, root_of, wrap, write
 from fusile.lazy.concrete import eval, to_numpy
 from fusile.lazy.tracing import Trace, Traced, is_tracing, trace_function
 from fusile.ops.numpy.swapping import numpy_stand_in
@@ -103,6 +103,23 @@ def with_shape(x: Array, spec: Spec) -> Array | None:
     if merge_shapes(x._spec.shape, spec.shape, stretch=False) is None:
         return None
     return conform(x, spec.shape)
+
+
+def check_apart(name: str, holders: Sequence[Any], written: Sequence[int]) -> None:
+    """Raise if an input that is written is also another input, which was traced as its own."""
+    for position in written:
+        target = holders[position]
+        if any(i != position and _is_same_memory(target, x) for i, x in enumerate(holders)):
+            raise ValueError(
+                f"{name}: the function writes to an argument that it also reaches as another "
+                "argument or a captured array, where it would not see the write; pass a copy"
+            )
+
+
+def _is_same_memory(a: Any, b: Any) -> bool:
+    if type(a) is Array and type(b) is Array:
+        return root_of(a) is root_of(b) and (not a._steps or not b._steps or a._steps == b._steps)
+    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
 
 
 def write_back(holder: Any, final: Array) -> None:

@@ -14,6 +14,7 @@ from fusile.lazy.values import context
 from fusile.ops.operands import WEAK, as_array, cast, fit
 from fusile.transforms.boundary import (
     Results,
+    check_apart,
     flatten_like,
     is_array,
     is_float,
@@ -114,6 +115,7 @@ class Differentiated:
         self.graph, captured, written = trace_call(
             call, self.specs, arguments, examples=primals, differentiated=True
         )
+        check_apart(name, holders + captured, written)
         self.inputs = primals + [snapshot(x) for x in captured]
         self._written = [(holders + captured)[position] for position in written]
         count = len(self.results.arrays)

@@ -18,6 +18,7 @@ from fusile.ops.operands import as_array, cast, conform, same_size, scalar_array
 from fusile.transforms.batching import row_spec, run_batched
 from fusile.transforms.boundary import (
     Results,
+    check_apart,
     check_callable,
     delivery,
     is_array,
@@ -82,6 +83,8 @@ def vmap(
         trace.batch = (example, symbolic(size))
         specs = [row_spec(x) for x in batches]
         graph, captured, written = trace_call(call, specs, arguments, trace)
+        holders = [leaves[place] for place in places] + [originals.get(id(x), x) for x in captured]
+        check_apart("vmap", holders, written)
         flags = [True] * len(batches) + [x is example for x in captured]
         captured = [_numbers_below(size) if x is example else x for x in captured]
         outputs = list(zip(*run_batched(graph, batches + captured, flags)))
@@ -98,8 +101,7 @@ def vmap(
                 place = places[position]
                 write_back(leaves[place], _placed(final, has, size, axes[place]))
             else:
-                holder = captured[position - len(batches)]
-                write_back(originals.get(id(holder), holder), final)
+                write_back(holders[position], final)
         return delivery(leaves)(tree)
 
     return mapped
