@@ -20,7 +20,7 @@ def main():
     parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
     parser.add_argument("--programs", type=int, default=20_000, help="how many to run")
     parser.add_argument("--seed", type=int, default=0, help="the seed of the first structure")
-    parser.add_argument("--variants", type=int, default=16, help="sizes for each structure")
+    parser.add_argument("--variants", type=int, default=40, help="sizes for each structure")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after so long")
     options = parser.parse_args()
     start, seed, passed, failures = time.monotonic(), options.seed, 0, 0

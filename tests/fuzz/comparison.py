@@ -13,9 +13,9 @@ from tests.fuzz.programs import LAYOUTS, laid_out
 from tests.fuzz.reference import Reference
 
 # Each new `jit` starts with a trace for fixed sizes, and goes on to symbolic ones.
-_VARIANTS_PER_JIT = 25
+_VARIANTS_PER_JIT = 50
 # Small lazy graphs run on NumPy; one variant in so many sends them through the compiler.
-_LAZY_COMPILES = 6
+_LAZY_COMPILES = 10
 
 
 class Mismatch(AssertionError):

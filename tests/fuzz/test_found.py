@@ -106,7 +106,13 @@ def test_many_reshapes_of_transposes_compile():
             x = x.T.reshape(x.shape) + 1
         return x
 
+    def only_views(x):
+        for _ in range(20):
+            x = x.T.reshape(x.shape)
+        return x @ x.T, x[np.array([0, 1])]
+
     agrees(function, (whole_numbers(5, 7),), (whole_numbers(9, 4),))
+    agrees(only_views, (whole_numbers(5, 7),))
 
 
 def test_a_product_of_numbers_may_exceed_64_bits():
@@ -127,3 +133,10 @@ def test_a_write_to_shared_memory_is_seen_through_another_argument():
 
 def test_vectors_do_not_run_across_the_chunks_of_a_reduction():
     agrees(lambda x: np.abs(x - x[:, None]).sum(), *((whole_numbers(n),) for n in (5, 49, 300)))
+
+
+def test_a_convolution_over_no_channels_is_zero():
+    function = fx.jit(lambda x, weight: fx.nn.conv(x, weight, padding=2))
+    for channels in (0, 3, 0):
+        result = function(np.ones((2, channels, 1)), np.ones((5, channels, 5)))
+        np.testing.assert_array_equal(result, np.full((2, 5, 1), channels))

@@ -155,7 +155,7 @@ class _Driver:
         with function.when(p.left_mode == PACKED_HERE):
             strides = (p.left_row_stride, p.left_depth_stride)
             function.call(p.pack_left, packed, stride, corner, *strides, self.rows, length)
-        with function.when(p.left_mode == PATCHES):
+        with function.when((p.left_mode == PATCHES) & (length > 0)):
             geometry = self.parameters + p.geometry_start
             function.call(
                 p.pack_left, packed, stride, self.left, geometry, self.top, self.rows, start, length
