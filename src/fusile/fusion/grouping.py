@@ -40,7 +40,7 @@ class Kind(enum.Enum):
 KERNEL_LIMIT = 400
 # Work of at most this many instructions is cheaper to repeat than to store and load.
 _CHEAP = 8
-_MOST_INLINED_PIECES, _MOST_DIVISIONS = 4, 12
+_MOST_INLINED_PIECES, _MOST_DIVISIONS, _MOST_RESHAPES = 4, 12, 6
 _GENERATED = (p.full, p.iota, p.size_value)
 _REDUCTIONS = (p.reduce, p.arg_reduce)
 _OWN_KERNEL = (p.accumulate, p.update_slice, p.scatter)
@@ -51,9 +51,9 @@ Path = tuple[Symbol, ...]
 class Group:
     """One loop nest. ``role`` says what it does for ``node``.
 
-    A ``"plain"`` group stores ``members``, each at a position. The others are the ``"base"`` and the
-    ``"update"`` of a write, a ``"piece"`` of a concatenation, a ``"scan"``, the ``"scores"`` of an attention, and
-    the ``"template"`` and ``"host"`` steps, which have no loops of ours.
+    A ``"plain"`` group stores ``members``, each at a position. The others are the ``"base"`` and
+    the ``"update"`` of a write, a ``"piece"`` of a concatenation, a ``"scan"``, the ``"scores"`` of
+    an attention, and the ``"template"`` and ``"host"`` steps, which have no loops of ours.
     """
 
     role: str
@@ -111,7 +111,7 @@ class Grouping:
         self.inlined: dict[Node, dict[Use, Inlined]] = {}
         self.uses: dict[Node, dict[Use, set[Path]]] = {node: {} for node in graph.nodes}
         # Nodes that must be in memory, and those among them that must be in row-major order.
-        self.stored = set(graph.outputs)
+        self.stored = {*graph.outputs, *_breaks_in_views(graph)}
         self.row_major = set(graph.outputs)
         self.kinds = {node: kind_of(node) for node in graph.nodes}
         self.cones = self._measure_cones(graph)
@@ -215,8 +215,11 @@ class Grouping:
         """Whether a concatenation is a choice among its pieces rather than a kernel for each."""
         axis, shape = node.params["axis"], node.spec.shape
         width = self.tuning.known(product(shape[axis:])) or SHORT_ROW + 1
-        few = len(node.inputs) <= _MOST_INLINED_PIECES
-        return width <= UNROLLABLE or (few and (width <= SHORT_ROW or node not in self.stored))
+        if width <= UNROLLABLE or (
+            width <= SHORT_ROW and len(node.inputs) <= 2 * _MOST_INLINED_PIECES
+        ):
+            return True
+        return len(node.inputs) <= _MOST_INLINED_PIECES and node not in self.stored
 
     def _path_of(self, position: Position, group: Group) -> Path:
         free = {variable for index in position for variable in variables_of(index)}
@@ -281,7 +284,7 @@ class Grouping:
         down_columns = bool(wide) and wide[-1] not in axes
         if self.tuning.splits(length, down_columns, has_rows=bool(prefix)):
             return prefix == path == group.variables
-        # Costly work on each row's result would run one lane at a time; on its own it fills vectors.
+        # Costly work on each row's result would use one lane here; on its own it fills vectors.
         is_last = bool(prefix) and prefix == path == group.variables and not down_columns
         return not (is_last and group.cost > 2 * _CHEAP and UNROLLABLE < (length or 256) <= 256)
 
@@ -445,6 +448,17 @@ class Grouping:
 
 def _is_short(variable: Symbol) -> bool:
     return isinstance(variable.limit, int) and variable.limit <= SHORT
+
+
+def _breaks_in_views(graph: Graph) -> list[Node]:
+    """Where to store a long chain of reshapes, which templates and gathers would follow whole."""
+    reshapes: dict[Node, int] = {}
+    breaks = []
+    for node in (node for node in graph.nodes if node.primitive.family == "view"):
+        count = reshapes.get(node.inputs[0], 0) + (node.primitive is p.reshape)
+        breaks += [node] * (count == _MOST_RESHAPES)
+        reshapes[node] = count % _MOST_RESHAPES
+    return breaks
 
 
 def _is_tangled(use: Use) -> bool:

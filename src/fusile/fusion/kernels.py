@@ -16,6 +16,8 @@ from fusile.fusion.epilogues import TILE_STRIDE
 from fusile.fusion.expressions import Buffer, Expr, Failure, Slot, extent
 from fusile.fusion.loops import SHORT, SHORT_ROW, UNROLLABLE, Tuning
 from fusile.fusion.steps import TILE, Nest
+from fusile.fusion.tiling import tile_transposes
+from fusile.fusion.unrolling import unroll, unroll_reductions
 from fusile.fusion.vectorizing import Choice, choose_vectors, work_of
 from fusile.ir import DType
 
@@ -53,7 +55,7 @@ class KernelCall(NamedTuple):
 
 
 def abstract(nest: Nest) -> tuple[Nest, list[Buffer], list[Failure]]:
-    """The nest with numbers in place of its buffers and failures, and what the numbers stand for."""
+    """The nest with numbers in place of its buffers and failures, and what they stand for."""
     buffers: dict[Buffer, Slot] = {}
     failures: dict[Failure, int] = {}
 
@@ -85,20 +87,18 @@ def kernels_for(
         return Slot(slots + len(temporaries) - 1, dtype)
 
     nest = loops.merge_dense(loops.split_divided(nest))
-    nest = loops.merge_dense(_unrolled(nest, SHORT))
+    if (tiled := tile_transposes(nest, tuning)) is not nest:
+        return [_parameterized(choose_vectors([tiled], tuning), tuning)], []
+    nest = loops.merge_dense(unroll(nest, SHORT))
     calls = []
     for part in split_reductions(nest, tuning, new_slot):
         options = dict.fromkeys(
-            [part, loops.unroll_reductions(part, UNROLLABLE), _unrolled(part, UNROLLABLE)]
+            [part, unroll_reductions(part, UNROLLABLE), unroll(part, UNROLLABLE)]
         )
-        tiled = loops.tile_transposes(part, tuning)
+        tiled = tile_transposes(part, tuning)
         choice = choose_vectors(list(options) if tiled is part else [tiled], tuning)
         calls.append(_parameterized(choice, tuning))
     return calls, temporaries
-
-
-def _unrolled(nest: Nest, longest: int) -> Nest:
-    return loops.unroll_last_axis(loops.unroll_reductions(nest, longest), longest)
 
 
 @functools.lru_cache(maxsize=512)
@@ -168,7 +168,9 @@ class _Renamer:
         elif type(x) is e.Reduce:
             count = self.tuning.known(product(map(extent, x.binds)))
             tag = (tag[0], tag[1] and (count is None or count > 64))
-        literal_up_to = -1 if type(x) is e.Checked else UNROLLABLE
+        literal_up_to = (
+            -1 if type(x) is e.Checked else SHORT_ROW if self.tuning.specialize else UNROLLABLE
+        )
         sizes = tuple(
             self.size(size, (x.tag, place), literal_up_to) for place, size in enumerate(x.sizes)
         )

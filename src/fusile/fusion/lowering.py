@@ -130,7 +130,7 @@ class Lowering:
     def _indirect(
         self, node: Node, indices: Sequence[Expr], position: Position
     ) -> tuple[tuple[Symbol, ...], tuple[Expr, ...], tuple[Size, ...], Position]:
-        """For a gather or scatter: symbols for its indices, their values, guards, and the position."""
+        """For a gather or scatter: its indices' symbols and values, guards, and the position."""
         shape, axes = node.inputs[0].spec.shape, node.params["axes"]
         rest = iter(position[node.inputs[-1].spec.ndim :])
         places: dict[int, Size] = {}
@@ -189,7 +189,8 @@ class Lowering:
         value = self._whole(node.inputs[group.operand], group)
         if group.operand == 0:
             order = None if node in self.grouping.row_major else _layout_of_loads([value], group)
-            self.placements[node], self._joined = Placement.dense(node, order), 0
+            self.placements[node] = Placement.dense(node, order)
+            self._joined: Size = 0
         position = list(group.position)
         position[axis] = position[axis] + self._joined
         self._joined = self._joined + group.shape[axis]

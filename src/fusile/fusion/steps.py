@@ -30,7 +30,7 @@ def buffers_in(nest: Nest, kind: type[Expr]) -> list[Buffer]:
 
 @dataclasses.dataclass(eq=False)
 class LoopStep:
-    """A fused loop nest. ``updates`` is set on the copy that a write in place would make needless."""
+    """A fused loop nest. The copy before a write, needless if in place, has it as ``updates``."""
 
     nest: Nest
     nodes: list[Node]

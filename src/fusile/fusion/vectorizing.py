@@ -29,7 +29,8 @@ def parallel_depth(nest: Nest) -> int:
     """How many outer variables can be shared among threads without repeating or racing work."""
     if nest.ordered:
         return 0
-    depth = len(nest.variables)
+    ragged = [level for level, v in enumerate(nest.variables) if e.variables_of(extent(v))]
+    depth = min(ragged, default=len(nest.variables))
     for x in e.walk(nest.stores):
         if type(x) is e.Scan:
             depth = min(depth, nest.variables.index(x.binds[0]))
@@ -81,6 +82,8 @@ class _Counter:
     def __init__(self, choice: Choice, tuning: Tuning) -> None:
         self.choice, self.tuning = choice, tuning
         self.lanes = tuning.vector_bytes // 4
+        # Under a mask, short rows cannot be loaded whole.
+        self.all_tail = False
 
     def total(self) -> float:
         nest = self.choice.nest
@@ -100,6 +103,7 @@ class _Counter:
                 if lane is None and runs_in_vectors(
                     statement, self.choice.lane, self.choice.nest.ordered
                 ):
+                    self.all_tail = trips < self.lanes
                     trips, inner = -(-trips // self.lanes), statement.variable
                     total += _FOLD_ACROSS_LANES_COST * len(statement.folds)
                     total += (
@@ -117,19 +121,21 @@ class _Counter:
         if lane not in x.free:
             return count / 2
         indirect = any(lane in operand.free for operand in x.operands[: len(x.binds)])
-        stride = None if indirect else stride_of(x.sizes[0], lane)  # type: ignore[arg-type]
-        if stride in (0, -1):
+        stride = None if indirect else stride_of(x.sizes[0], lane)
+        if stride in (0, 1, -1):
             return 1
+        if self.all_tail:
+            return 1.5 * self.lanes * count
         if (
             isinstance(stride, int)
-            and 0 < stride <= UNROLLABLE
+            and 0 < abs(stride) <= UNROLLABLE
             and (type(x) is e.Load or stride == count)
         ):
             # The shuffles for each column: one for each halving, and one for each vector left.
             halvings = (stride & -stride).bit_length() - 1
             return (
                 count
-                * (halvings + (stride >> halvings))
+                * (halvings + (abs(stride) >> halvings))
                 * (1 if self.lanes == 16 or stride == 1 else 2)
             )
         return 1.5 * self.lanes * count

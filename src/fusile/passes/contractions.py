@@ -10,7 +10,7 @@ from fusile.ir import Graph, Literal, Node, Primitive, dtypes, rewrite
 from fusile.ir import primitives as p
 from fusile.ir.graph import with_inputs
 
-_SHORT = 4
+_SHORT, _TINY = 4, 12
 
 
 def is_byte_cast(node: Node) -> bool:
@@ -58,6 +58,8 @@ class _Builder:
             return self._matmul(node)
         (rows, depth), columns = node.inputs[0].spec.shape[-2:], node.spec.shape[-1]
         thin = _is_short(columns) and (_is_short(depth) or _is_short(rows))
+        # A matrix this small would spend longer in the driver than in its tile.
+        thin |= all(isinstance(size, int) and size <= _TINY for size in (rows, depth, columns))
         return self._matmul(node) if thin or depth == 1 or (columns == 1 and is_float) else node
 
     def _sum_of_products(

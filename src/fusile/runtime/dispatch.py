@@ -35,6 +35,8 @@ class _Table:
         self.rules: dict[tuple[str, Primitive | None], list[Rule]] = {}
         # Part of the key of every compiled plan, so that a new rule takes effect at once.
         self.version = 0
+        # The primitives that have a rule for only some dtypes or sizes.
+        self.narrowed: set[Primitive | None] = set()
 
 
 table = _Table()
@@ -75,6 +77,8 @@ def rule(
         candidates = [entry, *table.rules.get((backend, primitive), ())]
         candidates.sort(key=lambda rule: (rule.sizes is None, rule.dtypes is None))
         table.rules[backend, primitive] = candidates
+        if dtypes is not None or sizes is not None:
+            table.narrowed.add(primitive)
         table.version += 1
         return function
 

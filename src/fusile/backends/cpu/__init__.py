@@ -37,7 +37,7 @@ inline(p.barrier)(lambda x: x)
 
 
 class CpuBackend(Backend):
-    """Compiles what it has inline rules for, and hands the rest to the ``numpy`` backend's rules."""
+    """Compiles what it has inline rules for, and hands the rest to NumPy."""
 
     interprets_up_to = -1 if is_set("FUSILE_ALWAYS_COMPILE") else 2048
 

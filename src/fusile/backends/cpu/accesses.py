@@ -27,6 +27,8 @@ class Position:
         # The lanes that lie inside the loop (None if all do), and how many those are.
         self.mask: Vector | None = None
         self.active: Vector | int = 1
+        # Guards that have one outcome for the whole of the current range.
+        self.settled: dict[Size, Vector] = {}
 
     def at(self, values: dict[Symbol, Vector]) -> Position:
         """A copy in which these symbols have values too."""
@@ -83,7 +85,9 @@ class Position:
         shared = each = None
         for guard in guards:
             stride = self.stride(guard)
-            if stride == 0:
+            if guard in self.settled:
+                shared = both(shared, self.settled[guard])
+            elif stride == 0:
                 shared = both(shared, self.first(guard) >= 0)
             elif stride == -1:
                 each = both(each, self.function.first_lanes(self.first(guard) + 1, self.lanes))
@@ -115,9 +119,16 @@ class Position:
         backward = range(lanes - 1, -1, -1)
         return start.load(lanes, None if mask is None else mask.shuffle(backward)).shuffle(backward)
 
-    def load_columns(self, base: Pointer, address: Size, stride: int, span: int) -> list[Vector]:
-        """The first ``span`` columns of the rows, ``stride`` long, that start at an address."""
+    def load_columns(
+        self, base: Pointer, address: Size, guards: Sequence[Size], stride: int, span: int
+    ) -> list[Vector]:
+        """The first ``span`` columns of rows that lie ``stride`` apart, forward or backward."""
         start, lanes = base + self.first(address), self.lanes
+        if stride < 0:
+            columns = self.load_columns(base + (lanes - 1) * stride, address, guards, -stride, span)
+            return [column.shuffle(range(lanes - 1, -1, -1)) for column in columns]
+        if (shared := self.conditions(guards)[0]) is not None:
+            start = start.unless(~shared, self.function.zeros(base.dtype))
         if span == stride and base.dtype.itemsize == 1:
             return columns_of(start.load(lanes * stride), stride)
         # The last vector is moved back, so that it ends on the last element that surely exists.
@@ -141,6 +152,8 @@ class Position:
         if stride == 0:
             for place, value in enumerate(values):
                 (base + self.first(address) + place).store(value)
+        elif stride == count == 1 and mask is not None and self._stores_in_pieces(base):
+            (base + self.first(address)).store_first(values[0].splat(lanes), self.active)
         elif stride == count == 1:
             (base + self.first(address)).store(values[0].splat(lanes), mask)
         elif stride == count and mask is None:
@@ -148,6 +161,12 @@ class Position:
                 (base + self.first(address) + piece * rows.lanes).store(rows)
         else:
             self._store_by_lane(base, address, values)
+
+    def _stores_in_pieces(self, base: Pointer) -> bool:
+        """AVX2's masked store is slow on some processors, so a fixed count does without it."""
+        target = self.function.target
+        is_fixed = isinstance(self.active, int) and "avx512bw" not in target.features
+        return is_fixed or not target.has_masks(base.stored)
 
     def _store_by_lane(self, base: Pointer, address: Size, values: Sequence[Vector]) -> None:
         function, lanes = self.function, self.lanes

@@ -24,7 +24,8 @@ class Variable(Generic[T]):
     """A value that loops and branches may reassign through ``value``."""
 
     def __init__(self, function: Function, value: T) -> None:
-        self.function, self.value = function, value
+        self.function = function
+        self.value: T = value
 
     def finish(self) -> T:
         """The last value. Later loops need no longer carry the variable."""
@@ -60,7 +61,6 @@ class Module:
                 *declared,
                 f'attributes #0 = {{ nounwind "min-legal-vector-width"="{width}" '
                 f'"prefer-vector-width"="{width}" "probe-stack"="inline-asm" }}',
-                "!0 = !{i32 1}",
                 '!1 = !{!"branch_weights", i32 1, i32 2000}',
             ]
         )

@@ -134,3 +134,34 @@ class Best(Accumulator):
             wins |= best != best
         place = place + place.function.constants(range(self.lanes), dtypes.int64)
         return fold_pieces(select(wins, place, 2**63 - 1), 1, Vector.smaller)
+
+
+class Extreme(Accumulator):
+    """A minimum or maximum of floats. NaN is noted on the side, which keeps each step short."""
+
+    def __init__(
+        self, function: Function, x: Expr, lanes: int, along: bool, combine: Combine
+    ) -> None:
+        super().__init__(
+            function, x, lanes, along, Vector.larger if x.tag[0] == "maximum" else Vector.smaller
+        )
+        bits = dtypes.int32 if self.dtype.itemsize == 4 else dtypes.int64
+        self.met_nan = function.variable(function.constant(0, bits, lanes))
+
+    def add(self, value: Vector, mask: Vector | None, index: Vector) -> None:
+        value = select(mask, value, self.start) if self.along and mask is not None else value
+        pieces = value.split(self.lanes) if self.along else [value.splat(self.lanes)]
+        for first, second in zip(pieces[::2], pieces[1::2] or pieces):
+            self.met_nan.value |= select(first.unordered(second), self.met_nan.value.like(-1), 0)
+        super().add(value, None, index)
+
+    def finish(self) -> Vector:
+        met_nan = self.met_nan.finish() != 0
+        return select(met_nan.any() if self.along else met_nan, np.nan, super().finish())
+
+
+def kind_for(x: Expr) -> type[Accumulator]:
+    """The accumulator for a reduction or a scan."""
+    if type(x) in (Scan, ArgReduce):
+        return Running if type(x) is Scan else Best
+    return Extreme if x.dtype.kind == "f" and x.tag[0] in ("minimum", "maximum") else Accumulator

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fusile.backends.cpu import machine
-from fusile.backends.cpu.builder import Function, Module
+from fusile.backends.cpu.builder import Function, Module, Variable
 from fusile.backends.cpu.loops import Emitter
 from fusile.backends.cpu.target import Target, host_target
 from fusile.backends.cpu.transposes import transposer
@@ -91,7 +91,8 @@ def _walk_range(
     *before, loop = statements
     emitter.block(before)
     extents = [emitter.position.first(e.extent(variable)) for variable in variables]
-    counters, rest = [], begin
+    counters: list[Variable[Vector]] = []
+    rest = begin
     for size in extents[:0:-1]:
         counters.insert(0, function.variable(rest % size))
         rest = rest // size

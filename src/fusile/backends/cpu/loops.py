@@ -20,8 +20,9 @@ from fusile.dims.expression import terms_of
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, extent
 from fusile.fusion.kernels import Kernel
-from fusile.fusion.loops import TILE_PITCH, TILE_ROWS, UNROLLABLE
+from fusile.fusion.loops import UNROLLABLE, stride_of
 from fusile.fusion.schedule import Fold, Loop, Restore, Save, Statement, arrange
+from fusile.fusion.tiling import TILE_PITCH, TILE_ROWS
 from fusile.fusion.vectorizing import runs_in_vectors
 from fusile.ir import DType, dtypes
 from fusile.ir import primitives as p
@@ -68,10 +69,8 @@ class Emitter:
             if symbol.name[0] == "p":
                 self.position.values[symbol] = (parameters + int(symbol.name[1:])).load()
         self._columns: dict[Any, set[int]] = {}
-        for x in found:
-            if type(x) is e.Load and len(x.sizes) == 1:
-                column = terms_of(x.sizes[0]).get((), 0)
-                self._columns.setdefault((x.tag, x.sizes[0] - column), set()).add(column)
+        for row, column in (_row_and_column(x) for x in found if type(x) is e.Load):
+            self._columns.setdefault(row, set()).add(column)
         self.statements = arrange(kernel.nest)
         self._prefetcher = Prefetcher(kernel, self.statements)
 
@@ -122,20 +121,42 @@ class Emitter:
 
     def _vector_loop(self, loop: Loop, start: Vector, stop: Vector) -> None:
         function, count = self.function, extent(loop.variable)
-        lanes, width, dense = widths_of(loop, function.target)
+        lanes, _, dense = widths_of(loop, function.target)
         is_scan = any(type(x) is e.Scan for x in loop.folds)
         is_shared = loop.variable in self.kernel.nest.variables[: self.kernel.parallel]
         if (
             isinstance(count, int)
-            and 1 < count <= 4 * lanes
+            and 1 < count <= (8 if loop.is_leaf else 4) * lanes
             and dense
             and not is_scan
             and not is_shared
         ):
             # A short row of fixed length is one wide vector under a constant mask.
-            width = max(1 << (count - 1).bit_length(), lanes)
+            folds_here = any(isinstance(s, Fold) for s in loop.body) or not loop.is_leaf
+            width = max(1 << (count - 1).bit_length(), lanes if folds_here else 2)
             return self._vector_body(loop, start, width, None if width == count else count)
-        multiple = dict(self.kernel.multiples).get(loop.variable, 1)
+        guards = [] if is_scan else _lane_guards(loop)
+        if not guards:
+            return self._vector_range(
+                loop, start, stop, dict(self.kernel.multiples).get(loop.variable, 1)
+            )
+        # Between the places where a guard of a pad or a concatenation flips, all lanes agree on it.
+        outer, done = self.position, function.variable(start)
+        with function.repeat() as again:
+            self.position, end = outer.at({loop.variable: done.value}), stop
+            self.position.settled = {guard: self.position.first(guard) >= 0 for guard in guards}
+            for guard in guards:
+                slack = self.position.first(guard)
+                distance = -slack if stride_of(guard, loop.variable) == 1 else slack + 1
+                end = select(distance > 0, (done.value + distance).smaller(end), end)
+            self._vector_range(loop, done.value, end, 1)
+            done.value, again.value = end, end < stop
+        self.position = outer
+        done.finish()
+
+    def _vector_range(self, loop: Loop, start: Vector, stop: Vector, multiple: int) -> None:
+        function = self.function
+        lanes, width, dense = widths_of(loop, function.target)
         has_tail = multiple < lanes
         width = width if has_tail else min(width, multiple)
         # With cheap masks, one masked loop is as fast as a main part and a tail, and half the code.
@@ -171,14 +192,9 @@ class Emitter:
             innermost = next(s for s in reversed(innermost.body) if isinstance(s, Loop))
         along = self._is_vector_loop(innermost)
         lanes = widths_of(innermost, self.function.target).tail if along else self.position.lanes
-        kind = (
-            folds.Running
-            if type(x) is e.Scan
-            else folds.Best
-            if type(x) is e.ArgReduce
-            else folds.Accumulator
+        return folds.kind_for(x)(
+            self.function, x, lanes, along, builtin_emitter(getattr(p, x.tag[0]))
         )
-        return kind(self.function, x, lanes, along, builtin_emitter(getattr(p, x.tag[0])))
 
     def _fold(self, x: Expr) -> None:
         position, value = self.position, self.values[x.operands[0]]
@@ -238,19 +254,25 @@ class Emitter:
         return self.position.at({symbol: self.values[y] for symbol, y in zip(x.binds, x.operands)})
 
     def _load(self, x: Expr) -> Vector:
-        position, base, address = self._addressed(x), self.bases[x.tag], x.sizes[0]
+        position, base, (address, *guards) = self._addressed(x), self.bases[x.tag], x.sizes
         stride = position.stride(address)
-        is_plain = position.mask is None and len(x.sizes) == 1 and not x.binds
-        if not (is_plain and stride in range(2, min(UNROLLABLE, position.lanes) + 1)):
-            return position.load(base, address, x.sizes[1:])
+        is_short = isinstance(stride, int) and 2 <= abs(stride) <= min(UNROLLABLE, position.lanes)
+        if (
+            not is_short
+            or position.mask is not None
+            or x.binds
+            or position.conditions(guards)[1] is not None
+        ):
+            return position.load(base, address, guards)
         # Short rows are loaded whole, once for all the loads that pick their columns.
-        column = terms_of(address).get((), 0)
-        columns = self._columns[x.tag, address - column]
-        first = min(other for other in columns if column - other < stride)
-        key: Any = (x.tag, address - column + first)
+        assert isinstance(stride, int)
+        row, column = _row_and_column(x)
+        first = min(other for other in self._columns[row] if column - other < abs(stride))
+        key: Any = (row, first)
         if key not in self.values:
-            span = max(other for other in columns if other - first < stride) - first + 1
-            self.values[key] = position.load_columns(base, key[1], stride, span)
+            last = max(other for other in self._columns[row] if other - first < abs(stride))
+            start = address - column + first
+            self.values[key] = position.load_columns(base, start, guards, stride, last - first + 1)
         return self.values[key][column - first]
 
     def _store(self, x: e.Store) -> None:
@@ -291,3 +313,20 @@ class Emitter:
 
     def _tileload(self, x: Expr) -> Vector:
         return self.position.load(self.values[x.operands[0]], x.sizes[0])
+
+
+def _lane_guards(loop: Loop) -> list[Size]:
+    """The guards in a loop that flip once along it."""
+    guards = (
+        guard
+        for x in loop.body
+        if isinstance(x, e.Load | e.Inside) and loop.is_leaf
+        for guard in x.sizes[type(x) is e.Load :]
+    )
+    return [guard for guard in dict.fromkeys(guards) if stride_of(guard, loop.variable) in (1, -1)]
+
+
+def _row_and_column(x: Expr) -> tuple[Any, int]:
+    """What a load shares with those that differ from it by a constant, and that constant."""
+    column = terms_of(x.sizes[0]).get((), 0)
+    return (x.tag, x.sizes[0] - column, x.sizes[1:]), column

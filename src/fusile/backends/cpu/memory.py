@@ -10,6 +10,8 @@ from fusile.ir import DType, dtypes
 if TYPE_CHECKING:
     from fusile.backends.cpu.builder import Function
 
+_PAGE_BYTES = 4096
+
 
 class Pointer:
     """The address of elements of a dtype. Adding an integer moves it by that many elements."""
@@ -36,7 +38,7 @@ class Pointer:
         return Pointer(self.function, self.text, dtype)
 
     def opaque(self) -> Pointer:
-        """The same address in a register of its own; LLVM would derive it anew in each iteration."""
+        """The same address in a register of its own, which LLVM would otherwise recompute."""
         return Pointer(
             self.function, self.function.emit(f'call ptr asm "", "=r,0"({self})'), self.dtype
         )
@@ -66,38 +68,50 @@ class Pointer:
             return self._load_by_lane(lanes, mask)
         return Vector(function, text, stored, lanes).to(self.dtype)
 
-    def store(self, value: Vector, mask: Vector | None = None, streaming: bool = False) -> None:
-        """Write consecutive elements. A streaming store bypasses the caches and must be aligned."""
+    def store(self, value: Vector, mask: Vector | None = None) -> None:
+        """Write consecutive elements. A mask must be of the first so many lanes."""
         function, stored = self.function, self.stored
         value = value.to(stored)
-        if streaming:
-            function.effect(
-                f"store {value}, {self}, align {function.target.vector_bytes}, !nontemporal !0"
-            )
-        elif mask is None:
+        if mask is None:
             function.effect(f"store {value}, {self}, align {stored.itemsize}")
         elif mask.lanes == 1:
             with function.when(mask):
                 self.to(stored).store(value)
         elif function.target.has_masks(stored):
             callee = f"llvm.masked.store.{mangled(stored, value.lanes)}.p0"
-            function.effect(
-                function.call_text("void", callee, [value, self, f"i32 {stored.itemsize}", mask])
-            )
+            operands = [value, self, f"i32 {stored.itemsize}", mask]
+            function.effect(function.call_text("void", callee, operands))
         else:
-            staging = function.stack(stored, value.lanes)
-            staging.store(value)
-            _copy_lanes(staging, self.to(stored), mask)
+            self.to(stored).store_first(value, mask.count())
+
+    def store_first(self, value: Vector, count: Vector | int) -> None:
+        """Write the first lanes with plain stores, one for each bit of their count."""
+        function, sizes = (
+            self.function,
+            [value.lanes >> shift for shift in range(value.lanes.bit_length())],
+        )
+        if isinstance(count, int):
+            for size in (size for size in sizes if count & size):
+                done = count & -2 * size
+                (self + done).store(value.shuffle(range(done, done + size)))
+            return
+        staging = function.stack(self.dtype, value.lanes)
+        staging.store(value)
+        for size in sizes:
+            with function.when(count & size != 0):
+                start = count & -2 * size
+                (self + start).store((staging + start).load(size))
 
     def _load_by_lane(self, lanes: int, mask: Vector) -> Vector:
+        """A masked load for a target that has none. Within a page, reading more is harmless."""
         function = self.function
-        source = function.variable(self)
-        with function.when(~mask.all(), rarely=True):
+        crosses = (self.address() & (_PAGE_BYTES - 1)) > _PAGE_BYTES - lanes * self.stored.itemsize
+        source = function.variable(self.unless(~mask.any(), function.zeros(self.dtype)))
+        with function.when(crosses, rarely=True):
             staging = function.stack(self.dtype, lanes)
-            staging.store(function.constant(0, self.stored, lanes).to(self.dtype))
             _copy_lanes(self, staging, mask)
             source.value = staging
-        return source.finish().load(lanes)
+        return select(mask, source.finish().load(lanes), 0)
 
     def gather(self, offsets: Vector, mask: Vector | None = None) -> Vector:
         """The elements at these offsets. Lanes that the mask leaves out hold anything."""

@@ -81,7 +81,7 @@ class CompiledProgram:
         self.constants: dict[Buffer, np.ndarray] = {}
         for buffer in (x for x in lifetimes if x.data):
             self.homes[buffer] = (0, 1 + len(self.rooms) + len(self.constants))
-            self.constants[buffer] = np.require(buffer.data.array, requirements="CA")  # type: ignore[union-attr]
+            self.constants[buffer] = np.require(buffer.data.array, requirements=("C", "A"))  # type: ignore[union-attr]
         self.constant_places = [x.ctypes.data - ANCHOR.ctypes.data for x in self.constants.values()]
 
     def _build_table(self) -> None:

@@ -198,6 +198,10 @@ class Vector:
     def __ne__(self, other: Any) -> Vector:  # type: ignore[override]
         return self._compare("!=", other)
 
+    def unordered(self, other: Vector) -> Vector:
+        """Whether either float is NaN."""
+        return self._new(f"fcmp uno {self}, {other.text}", dtypes.bool_)
+
     def intrinsic(self, name: str, *others: Any) -> Vector:
         """An elementwise LLVM intrinsic, such as ``sqrt``, whose operands all have this type."""
         operands = align(self, *others)
@@ -206,7 +210,7 @@ class Vector:
         return first._new(self.function.call_text(first.type, callee, operands))
 
     def opaque(self) -> Vector:
-        """This integer in a register, so that LLVM keeps one counter where it would derive several."""
+        """This integer in a register, so that LLVM keeps one counter and derives no others."""
         return Vector(
             self.function,
             self.function.emit(f'call {self.type} asm "", "=r,0"({self})'),
@@ -253,6 +257,12 @@ class Vector:
     def all(self) -> Vector:
         """Whether every lane of a bool vector is true, as a scalar."""
         return self._fold_bits("and")
+
+    def count(self) -> Vector:
+        """How many lanes of a bool vector are true, as an int64 scalar."""
+        callee = f"llvm.vector.reduce.add.v{self.lanes}i16"
+        total = self.function.call_text("i16", callee, [self.to(dtypes.int16)])
+        return self._new(total, dtypes.int16, 1).to(dtypes.int64)
 
     def _fold_bits(self, name: str) -> Vector:
         if self.lanes == 1:

@@ -80,15 +80,17 @@ def launch_attention(step: TemplateStep, tuning: Tuning) -> Launch:
     axes = batch_axes(tuple(batch), query.strides, keys.strides, values.strides, result.strides)
     helpers, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
     parameters = Attention(
-        *(queries, count, size, value_size),
-        *(
-            query.offset,
-            query.strides[-2],
-            keys.offset,
-            *keys.strides[-2:],
-            values.offset,
-            values.strides[-2],
-        ),
+        queries=queries,
+        keys=count,
+        size=size,
+        value_size=value_size,
+        query_offset=query.offset,
+        query_stride=query.strides[-2],
+        key_offset=keys.offset,
+        key_size_stride=keys.strides[-2],
+        key_stride=keys.strides[-1],
+        value_offset=values.offset,
+        value_stride=values.strides[-2],
         result_stride=result.strides[-2],
         empty_rows=EMPTY_ROWS.index(step.node.params["empty_rows"]),
         batch_axes=len(axes) // 5,

@@ -83,7 +83,12 @@ def _blocks(
     elif p.right_mode == AS_IT_LIES and p.rows <= FEW_ROWS and p.right_depth_stride > 2 * width:
         most_depth = _STREAMS
     depth = even_block(p.depth, most_depth, 1 if p.right_mode == DOTS else _STREAMS)
-    rows = even_block(p.rows, min(_BLOCK_BYTES * arithmetic.depth // (depth * item), 1024), ROWS[0])
+    # While all the weights stay in the cache, short blocks lose nothing and keep their sums closer.
+    is_resident = (
+        p.right_mode == PACKED_BEFORE and p.depth * p.columns * p.right_bytes <= _BLOCK_BYTES
+    )
+    most_rows = min(_BLOCK_BYTES * arithmetic.depth // (depth * item), 72 if is_resident else 512)
+    rows = even_block(p.rows, most_rows, ROWS[0])
     keeps_sums = p.epilogue and depth < p.depth
     columns = even_block(
         p.columns, _BLOCK_BYTES // (min(rows, p.rows or 1) * item) if keeps_sums else 1 << 20, width

@@ -83,7 +83,7 @@ def rows_module(target: Target, source_dtype: DType, packed: DType) -> Module:
 
 
 def pairs_module(target: Target, dtype: DType) -> Module:
-    """Like :func:`rows_module` for bytes, but it interleaves each two rows. Its rows are cleared."""
+    """Like :func:`rows_module` for bytes, but it interleaves each two rows."""
     module, lanes = Module(target), target.lanes(dtypes.int32)
     function = _block_function(module, dtype, dtype)
     destination, stride, source, row_stride, column_stride, rows, columns = function.arguments

@@ -48,7 +48,7 @@ def address(build: Callable[..., Module], *arguments: Any) -> int:
 def tile_table(
     arithmetic: Arithmetic, rows: int | None, columns: Sequence[int | None]
 ) -> list[int]:
-    """Addresses by width and then height, of only the tiles that these sizes, if known, can need."""
+    """Addresses by width and then height, of the tiles that these sizes, if known, need."""
     target = host_target()
     lanes, widths = target.lanes(arithmetic.total), arithmetic.vectors(target)
     heights, left = set(ROWS if rows is None else ()), rows or 0
@@ -69,7 +69,7 @@ def tile_table(
 
 
 def batch_axes(shape: Shape, *strides: Sequence[Size]) -> list[Size]:
-    """For each batch axis, innermost first, its size and each array's stride; dense runs are one."""
+    """The size and each array's stride of the batch axes, innermost first, merged where dense."""
     axes: list[list[Size]] = []
     for axis in reversed(range(len(shape))):
         own = [each[axis] for each in strides]

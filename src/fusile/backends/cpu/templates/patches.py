@@ -49,13 +49,15 @@ def patches_module(target: Target, dtype: DType, rank: int) -> Module:
         axes.append(axis)
     lanes, last = target.lanes(dtype), axes[-1]
     run_length = geometry.run_taps * geometry.channels
-    first_place, image = [], first_pixel
+    first_place: list[Any] = []
+    image = first_pixel
     for axis in reversed(axes):
         image, index = quotient_and_remainder(image, axis.outputs)
         first_place.insert(0, index)
 
     with function.loop(start // run_length, (start + length + run_length - 1) // run_length) as run:
-        shifts, tap = [], run * geometry.run_taps
+        shifts: list[Any] = []
+        tap = run * geometry.run_taps
         for axis in reversed(axes):
             tap, index = quotient_and_remainder(tap, axis.window)
             shifts.insert(0, index * axis.dilation - axis.padding)

@@ -161,10 +161,15 @@ def _packed_ahead(
     step: TemplateStep, right: Placement, rows: Size, arithmetic: Arithmetic, pack: int
 ) -> tuple[Launch, Placement]:
     panels, batches = _as_panels(right, arithmetic), _distinct_batches(right)
-    panels.buffer.count *= minimum(rows // MANY_ROWS, 1)  # type: ignore[assignment]
+    panels.buffer.count *= minimum(rows // MANY_ROWS, 1)
     axes = batch_axes(batches, right.strides)
     parameters = Prepack(
-        *(product(batches), *right.shape[-2:], right.offset, *right.strides[-2:]),
+        batches=product(batches),
+        depth=right.shape[-2],
+        columns=right.shape[-1],
+        offset=right.offset,
+        depth_stride=right.strides[-2],
+        column_stride=right.strides[-1],
         item_bytes=right.buffer.dtype.itemsize,
         width=arithmetic.panel_columns(host_target()),
         batch_axes=len(axes) // 2,
@@ -214,9 +219,17 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
     helpers, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
     geometry_start = len(Product._fields) + len(tiles) + len(axes)
     parameters = Product(
-        *(rows, columns, depth),
-        *(left.offset, *left.strides[-2:], left.buffer.dtype.itemsize),
-        *(right.offset, *right.strides[-2:], right.buffer.dtype.itemsize),
+        rows=rows,
+        columns=columns,
+        depth=depth,
+        left_offset=left.offset,
+        left_row_stride=left.strides[-2],
+        left_depth_stride=left.strides[-1],
+        left_bytes=left.buffer.dtype.itemsize,
+        right_offset=right.offset,
+        right_depth_stride=right.strides[-2],
+        right_column_stride=right.strides[-1],
+        right_bytes=right.buffer.dtype.itemsize,
         result_stride=result.strides[-2],
         group_columns=columns if is_convolution else 0,
         batch_axes=len(axes) // 5,

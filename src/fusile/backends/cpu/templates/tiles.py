@@ -33,7 +33,7 @@ class Arithmetic(NamedTuple):
     depth: int = 1
 
     def vectors(self, target: Target) -> tuple[int, ...]:
-        """The widths of panel, in vectors, for which there are tiles; the first is the usual one."""
+        """The widths, in vectors, that there are tiles for; the first is the usual one."""
         return (4, 2, 1) if target.registers == 32 else (2, 1)
 
     def panel_columns(self, target: Target) -> int:
@@ -148,7 +148,7 @@ def dots_module(target: Target, dtype: DType) -> Module:
 
         def take(index: Vector, mask: Vector | None) -> None:
             x = (vector + index).load(lanes, mask)
-            for row, total in zip(rows, sums):  # noqa: B023
+            for row, total in zip(rows, sums):
                 total.value = multiply_add(
                     x, (matrix + row * stride + index).load(lanes, mask), total.value
                 )

@@ -86,7 +86,7 @@ def _pack(matrices: np.ndarray, arithmetic: Arithmetic, width: int) -> np.ndarra
     return panels
 
 
-def cannot_saturate(weights: Literal) -> bool:
+def cannot_saturate(weights: Literal | None) -> bool:
     """Whether any two of these weights, times any unsigned bytes, sum within 16 bits."""
-    array = weights.array if weights.dtype == dtypes.int8 else np.empty(0)
+    array = weights.array if weights and weights.dtype == dtypes.int8 else np.empty(0)
     return array.size > 0 and -64 <= array.min() <= array.max() <= 64

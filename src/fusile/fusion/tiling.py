@@ -1,0 +1,72 @@
+"""Walking in tiles where arrays lie the other way round from the result."""
+
+from __future__ import annotations
+
+from fusile.dims import Size, Symbol, substitute
+from fusile.fusion import expressions as e
+from fusile.fusion.expressions import Expr, Load, extent
+from fusile.fusion.loops import UNROLLABLE, Tuning, in_chunks, stride_of
+from fusile.fusion.steps import Nest
+
+TILE_ROWS, TILE_COLUMNS = 64, 128
+# Rows of a tile are padded so that they do not all fall into the same cache sets.
+TILE_PITCH = TILE_COLUMNS + 16
+_MOST_TILES = 4
+
+
+def _is_near(stride: Size | None) -> bool:
+    return isinstance(stride, int) and 0 < abs(stride) <= UNROLLABLE
+
+
+def tile_transposes(nest: Nest, tuning: Tuning) -> Nest:
+    """Tile the loops. Loads that are consecutive down the rows go through a transposed copy."""
+    found = e.walk(nest.stores)
+    if (
+        len(nest.variables) < 2
+        or nest.ordered
+        or any(x.binds and type(x) is not Load for x in found)
+    ):
+        return nest
+    # A pixel's few channels move together, so the tiles are of the axes before them.
+    pixel = [
+        v
+        for v in nest.variables[2:][-1:]
+        if (tuning.known(extent(v)) or UNROLLABLE + 1) <= UNROLLABLE
+    ]
+    addresses = [x.sizes[0] for x in found if type(x) is Load]
+    pixel = [v for v in pixel if all(stride_of(address, v) in (0, 1) for address in addresses)]
+    *outer, column = nest.variables[: len(nest.variables) - len(pixel)]
+    across: dict[Symbol, list[Expr]] = {}
+    for x in (x for x in found if type(x) is Load and len(x.sizes) == 1 and not x.binds):
+        stride = stride_of(x.sizes[0], column)
+        if stride not in (None, 0) and not e.variables_of(stride) and not _is_near(stride):
+            for row in (v for v in outer if _is_near(stride_of(x.sizes[0], v))):
+                across.setdefault(row, []).append(x)
+    long_enough = [v for v in across if (tuning.known(extent(v)) or 8) >= 8]
+    row = max(long_enough, key=lambda variable: len(across[variable]), default=column)
+    if row is column or (tuning.known(extent(column)) or 8) < 8:
+        return nest
+    if any(not store.free.issuperset(nest.variables) for store in nest.stores):
+        return nest
+    rows, inner_row, row_value = in_chunks(row, TILE_ROWS, tuning)
+    columns, inner_column, column_value = in_chunks(column, TILE_COLUMNS, tuning)
+    corner: dict[Symbol, Size] = {row: rows.dim * TILE_ROWS, column: columns.dim * TILE_COLUMNS}
+
+    def stage(x: Expr, operands: list[Expr]) -> Expr | None:
+        if (
+            pixel
+            or x not in across[row][:_MOST_TILES]
+            or (way := stride_of(x.sizes[0], row)) not in (1, -1)
+        ):
+            return None
+        stride, height = stride_of(x.sizes[0], column), extent(inner_row)
+        assert stride is not None
+        # Rows that run backward are copied from the last, and read from the tile's end.
+        start = substitute(x.sizes[0], corner) - (0 if way == 1 else height - 1)
+        tile = e.Transposed(x.dtype, (), (start, stride, height, extent(inner_column)), tag=x.tag)
+        line = inner_row.dim if way == 1 else height - 1 - inner_row.dim
+        return e.TileLoad(x.dtype, (tile,), (line * TILE_PITCH + inner_column.dim,))
+
+    stores = e.with_values(e.transform(nest.stores, stage), {row: row_value, column: column_value})
+    others = (v for v in outer if v is not row)
+    return Nest((*others, rows, columns, inner_row, inner_column, *pixel), tuple(stores))
