@@ -13,6 +13,7 @@ from fusile.ir import (
     Params,
     Primitive,
     Spec,
+    make_spec,
     primitives,
     symbols_in,
     topological_order,
@@ -210,6 +211,16 @@ def view(array: Array, primitive: Primitive, /, **params: Any) -> Array:
     ):
         return bind(primitive, array, **plain)
     return _view_of(root, views.extend(array._steps, array._spec, spec, primitive, plain), spec)
+
+
+def rows_of(root: Array, rows: range, keep_axis: bool) -> Array:
+    """A view of rows that are known to lie in an array which is no view itself."""
+    rest = root._spec.shape[1:]
+    shape = (len(rows), *rest)
+    starts, strides = (rows.start, *[0] * len(rest)), (rows.step, *[1] * len(rest))
+    cut = (primitives.slice_, {"starts": starts, "sizes": shape, "steps": strides})
+    steps = (cut,) if keep_axis else (cut, (primitives.reshape, {"shape": rest}))
+    return _view_of(root, steps, make_spec(shape if keep_axis else rest, root._spec.dtype))
 
 
 def indexed_view(array: Array, indices: list[Array], axes: tuple[int, ...]) -> Array:

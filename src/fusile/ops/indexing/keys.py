@@ -9,7 +9,7 @@ import numpy as np
 
 from fusile.dims import Shape, Size, SymbolicInt, as_size, require
 from fusile.ir import dtypes, primitives
-from fusile.lazy.array import Array, read, root_of, view
+from fusile.lazy.array import Array, read, root_of, rows_of, view
 from fusile.lazy.concrete import stored_data
 from fusile.lazy.values import context
 from fusile.ops.arguments import size_of
@@ -19,6 +19,8 @@ from fusile.ops.operands import as_array, broadcast, cast, conform, merge_shapes
 from fusile.ops.searching import unravelled
 from fusile.ops.sizes import from_front, slice_region
 from fusile.runtime.backend import current_backend
+
+_BOUNDS = frozenset((int, type(None)))
 
 
 class Pick(NamedTuple):
@@ -123,8 +125,24 @@ def checked_position(x: Array, index: Size, axis: int) -> Size:
     return from_front(index, size)
 
 
+def _plain_rows(x: Array, key: Any) -> range | None:
+    """The rows that the commonest indices, ``x[i]`` and ``x[a:b]``, cut from a fixed size."""
+    size = x._spec.shape[0] if x._spec.shape else None
+    if type(size) is not int:
+        return None
+    if type(key) is int and -size <= key < size:
+        rows = range(key % size, key % size + 1)
+    elif type(key) is slice and key.step is None and {type(key.start), type(key.stop)} <= _BOUNDS:
+        rows = range(size)[key]
+    else:
+        return None
+    return rows if len(rows) < size else None
+
+
 def select(x: Array, key: Any) -> Selection:
     """Apply the basic part of an index, and collect its arrays."""
+    if x._base is None and (rows := _plain_rows(x, key)):
+        return Selection(rows_of(x, rows, type(key) is slice), [], 0, True)
     entries = [_entry(x, item) for item in (key if isinstance(key, tuple) else (key,))]
     shape = x._spec.shape
     taken = sum(map(_axes_taken, entries))
