@@ -6,35 +6,36 @@ needs them, so by the time a node is reached, all its uses are known.
 
 from __future__ import annotations
 
-import dataclasses
-import enum
-from collections import Counter, deque
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Callable
 
 from fusile.dims import Shape, Size, Symbol, product
 from fusile.dims.expression import calls_in
 from fusile.fusion.expressions import cost_of, extent, open_guards, variables_of
+from fusile.fusion.groups import (
+    Group,
+    Inlined,
+    Kind,
+    Path,
+    Use,
+    is_injective,
+    is_unrolled,
+    needed_prefix,
+    normalized_axes,
+    path_of,
+    peel,
+    pieces,
+    reduced_position,
+)
 from fusile.fusion.indices import (
     Position,
     dense_strides,
-    loop_over,
     offset_of,
-    strides_in,
     through_view,
 )
-from fusile.fusion.loops import SHORT, SHORT_ROW, UNROLLABLE, Tuning
-from fusile.ir import Graph, Node, dtypes
+from fusile.fusion.loops import SHORT_ROW, UNROLLABLE, Tuning
+from fusile.ir import Graph, Node
 from fusile.ir import primitives as p
-
-
-class Kind(enum.Enum):
-    """How a backend runs a node."""
-
-    FUSED = enum.auto()
-    TEMPLATE = enum.auto()
-    HOST = enum.auto()
-
 
 # A kernel stops growing at about this many instructions, which keeps compile time linear.
 KERNEL_LIMIT = 400
@@ -44,62 +45,6 @@ _MOST_INLINED_PIECES, _MOST_DIVISIONS, _MOST_RESHAPES = 4, 12, 6
 _GENERATED = (p.full, p.iota, p.size_value)
 _REDUCTIONS = (p.reduce, p.arg_reduce)
 _OWN_KERNEL = (p.accumulate, p.update_slice, p.scatter)
-Path = tuple[Symbol, ...]
-
-
-@dataclasses.dataclass(eq=False)
-class Group:
-    """One loop nest. ``role`` says what it does for ``node``.
-
-    A ``"plain"`` group stores ``members``, each at a position. The others are the ``"base"`` and
-    the ``"update"`` of a write, a ``"piece"`` of a concatenation, a ``"scan"``, the ``"scores"`` of
-    an attention, and the ``"template"`` and ``"host"`` steps, which have no loops of ours.
-    """
-
-    role: str
-    node: Node
-    shape: Shape = ()
-    operand: int = 0
-    members: dict[Node, Position] = dataclasses.field(default_factory=dict)
-    cost: int = 0
-    # Groups are made from last to first, so the one with the highest number runs first.
-    number: int = 0
-
-    def __post_init__(self) -> None:
-        self.variables, self.position = loop_over(self.shape)
-        self.known_variables = list(self.variables)
-        self.gathers: set[Node] = set()
-
-
-class Use(NamedTuple):
-    """A group needs a node's element at ``position``, where none of ``guards`` is negative."""
-
-    group: Group
-    position: Position
-    guards: tuple[Size, ...] = ()
-
-
-class Inlined(NamedTuple):
-    """How a use is computed: from these uses of the operands, with these variables and guards."""
-
-    operands: list[Use | None]
-    binds: tuple[Symbol, ...] = ()
-    conditions: tuple[tuple[Size, ...], ...] = ()
-
-
-def peel(node: Node, casts: bool = False) -> Node:
-    """The node under a chain of views, and of casts that a matmul does while packing."""
-    while node.primitive.family == "view" or (casts and _is_packing_cast(node)):
-        node = node.inputs[0]
-    return node
-
-
-def _is_packing_cast(node: Node) -> bool:
-    if node.primitive is not p.convert:
-        return False
-    old, new = node.inputs[0].spec.dtype, node.spec.dtype
-    is_byte = old.kind in "iu" and old.itemsize == 1
-    return (dtypes.is_half(old) and new == dtypes.float32) or (is_byte and new == dtypes.int32)
 
 
 class Grouping:
@@ -180,7 +125,7 @@ class Grouping:
         elif node in self.stored or not self._is_worth_inlining(node):
             group, position = self._host_group(node)
             group.members[node] = position
-            self._inline(node, Use(group, position), {self._path_of(position, group)})
+            self._inline(node, Use(group, position), {path_of(position, group)})
         else:
             for use, paths in self.uses[node].items():
                 self._inline(node, use, paths)
@@ -221,23 +166,6 @@ class Grouping:
             return True
         return len(node.inputs) <= _MOST_INLINED_PIECES and node not in self.stored
 
-    def _path_of(self, position: Position, group: Group) -> Path:
-        free = {variable for index in position for variable in variables_of(index)}
-        return tuple(variable for variable in group.variables if variable in free)
-
-    def _needed_prefix(self, use: Use, path: Path) -> Path | None:
-        """The loops in which a use is computed, or None if some of them would only repeat it."""
-        free = {
-            variable for size in (*use.position, *use.guards) for variable in variables_of(size)
-        }
-        depth = max(
-            (level + 1 for level, variable in enumerate(path) if variable in free), default=0
-        )
-        last = use.group.variables[-1:]
-        # A short last axis is unrolled, and what its elements share is then computed once.
-        idle = [v for v in path[:depth] if v not in free and not (v in last and _is_short(v))]
-        return None if idle else path[:depth]
-
     def _is_worth_inlining(self, node: Node) -> bool:
         primitive, uses = node.primitive, self.uses[node]
         if node.inputs and any(map(_is_tangled, uses)):
@@ -246,18 +174,18 @@ class Grouping:
             return True
         if any(use.group.cost > KERNEL_LIMIT for use in uses):
             return False
-        repeats = any(self._needed_prefix(use, path) is None for use in uses for path in uses[use])
+        repeats = any(needed_prefix(use, path) is None for use in uses for path in uses[use])
         if primitive in _REDUCTIONS or primitive is p.gather:
             if len(uses) > 1 or repeats:
                 return False
             [(use, paths)] = uses.items()
-            if use.guards and (primitive is p.gather or not _is_unrolled(use)):
+            if use.guards and (primitive is p.gather or not is_unrolled(use)):
                 return False
             return primitive is p.gather or all(self._may_nest(node, use, path) for path in paths)
         work, reads = self.cones[node]
         if len(uses) == 1 and not repeats:
             return (
-                work <= 4 * _CHEAP or not next(iter(uses)).guards or _is_unrolled(next(iter(uses)))
+                work <= 4 * _CHEAP or not next(iter(uses)).guards or is_unrolled(next(iter(uses)))
             )
         if not node.spec.shape:
             return work <= 8 * _CHEAP
@@ -272,9 +200,9 @@ class Grouping:
             p.update_slice,
         ):
             return False
-        prefix = self._needed_prefix(use, path)
+        prefix = needed_prefix(use, path)
         # Overlapping windows or a reshape could ask for one result many times.
-        if not _is_injective(use.position):
+        if not is_injective(use.position):
             return False
         # A reduction that will be split among threads must be the kernel's outermost work.
         shape = node.inputs[0].spec.shape
@@ -309,33 +237,12 @@ class Grouping:
             return latest, latest.position[: node.spec.ndim]
         group = self._new_group("plain", node, node.spec.shape)
         inner = [
-            v for axis in self._normalized_axes(node) for v in variables_of(group.position[axis])
+            v
+            for axis in normalized_axes(node, self.tuning)
+            for v in variables_of(group.position[axis])
         ]
         group.variables = (*(v for v in group.variables if v not in inner), *inner)
         return group, group.position
-
-    def _normalized_axes(self, root: Node) -> Sequence[int]:
-        """Short outer axes that are reduced and broadcast back, as in a softmax over channels.
-
-        With their loops innermost, the passes over them share one kernel and stay in the cache.
-        """
-        shape, pending = root.spec.shape, deque([root])
-        for _ in range(32):
-            if not pending:
-                break
-            node = pending.popleft()
-            if (
-                node.primitive is p.reduce
-                and node is not root
-                and node.inputs[0].spec.shape == shape
-            ):
-                axes = sorted(node.params["axes"])
-                length = self.tuning.known(product(shape[axis] for axis in axes)) or 1 << 30
-                width = self.tuning.known(product(shape[max(axes, default=0) + 1 :])) or 1 << 30
-                return axes if length <= 2 * SHORT_ROW and width > UNROLLABLE else ()
-            if node.primitive.family == "elementwise" or node.primitive in (p.broadcast, p.reshape):
-                pending += node.inputs
-        return ()
 
     def _none_before(self, node: Node, group: Group) -> bool:
         """Whether nothing up to and including ``group`` reads the node straight from memory."""
@@ -352,10 +259,10 @@ class Grouping:
     def _covers_once(self, node: Node, use: Use) -> bool:
         """Whether a use visits each element of the node exactly once, in the outer loops."""
         group, shape = use.group, node.spec.shape
-        path = self._path_of(use.position, group)
+        path = path_of(use.position, group)
         if use.guards or path != group.variables[: len(path)] or node.primitive.family == "view":
             return False
-        if any(self._needed_prefix(use, other) != path for other in self.uses[node][use]):
+        if any(needed_prefix(use, other) != path for other in self.uses[node][use]):
             return False
         if node.primitive in _REDUCTIONS and not all(
             self._may_nest(node, use, x) for x in self.uses[node][use]
@@ -401,9 +308,9 @@ class Grouping:
         if primitive.family == "view":
             operands = [Use(group, through_view(node, position), guards)]
         elif primitive in _REDUCTIONS:
-            binds, inner = self._reduced_position(node, use, paths)
+            binds, inner = reduced_position(node, use, paths)
             operands = [Use(group, inner, guards)]
-            paths = {(self._needed_prefix(use, path) or ()) + binds for path in paths}
+            paths = {(needed_prefix(use, path) or ()) + binds for path in paths}
         elif primitive is p.gather:
             self.stored.add(peel(node.inputs[0]))
             group.gathers.add(peel(node.inputs[0]))
@@ -411,7 +318,7 @@ class Grouping:
             operands = [None, *[index] * (len(node.inputs) - 1)]
         elif primitive in (p.pad, p.concatenate):
             operands = []
-            for inner, inside in _pieces(node, position):
+            for inner, inside in pieces(node, position):
                 conditions.append(inside)
                 remaining = open_guards((*guards, *inside))
                 operands.append(None if remaining is None else Use(group, inner, remaining))
@@ -422,32 +329,6 @@ class Grouping:
             if operand is not None:
                 self.uses[x].setdefault(operand, set()).update(paths)
         self.inlined.setdefault(node, {})[use] = Inlined(operands, binds, tuple(conditions))
-
-    def _reduced_position(self, node: Node, use: Use, paths: set[Path]) -> tuple[Path, Position]:
-        """Variables for the reduced axes. Reusing the group's own lets passes share their work."""
-        known = use.group.known_variables
-        taken = {variable for path in paths for variable in self._needed_prefix(use, path) or ()}
-        taken.update(variable for index in use.position for variable in variables_of(index))
-        axes = node.params["axes"] if node.primitive is p.reduce else (node.params["axis"],)
-        kept, position, binds = iter(use.position), [], []
-        for axis, size in enumerate(node.inputs[0].spec.shape):
-            if axis not in axes:
-                position.append(next(kept))
-            elif size == 1:
-                position.append(0)
-            else:
-                fitting = [
-                    v for v in known if v.limit == size and v not in taken and v not in binds
-                ]
-                if not fitting:
-                    known.append(Symbol(f"r{len(known)}", limit=size))
-                binds.append(fitting[0] if fitting else known[-1])
-                position.append(binds[-1].dim)
-        return tuple(binds), tuple(position)
-
-
-def _is_short(variable: Symbol) -> bool:
-    return isinstance(variable.limit, int) and variable.limit <= SHORT
 
 
 def _breaks_in_views(graph: Graph) -> list[Node]:
@@ -464,39 +345,3 @@ def _breaks_in_views(graph: Graph) -> list[Node]:
 def _is_tangled(use: Use) -> bool:
     """Whether reshapes have nested so many divisions that each further one would double them."""
     return any(len(calls_in(index)) > _MOST_DIVISIONS for index in use.position)
-
-
-def _is_unrolled(use: Use) -> bool:
-    return all(_is_short(variable) for guard in use.guards for variable in variables_of(guard))
-
-
-def _is_injective(position: Position) -> bool:
-    """Whether different values of the variables surely give different elements."""
-    for index in position:
-        variables = variables_of(index)
-        parts = strides_in(index, variables)
-        if parts is None or len(set(parts[0])) < len(variables):
-            return False
-    return True
-
-
-def _pieces(node: Node, position: Position) -> list[tuple[Position, tuple[Size, ...]]]:
-    """For each array in a pad or a concatenation: the position in it, and when that is inside."""
-    if node.primitive is p.pad:
-        starts = [node.params["before"]]
-        arrays = node.inputs[:1]
-    else:
-        axis, arrays, starts = node.params["axis"], node.inputs, []
-        done: Size = 0
-        for x in arrays:
-            starts.append(tuple(done if other == axis else 0 for other in range(len(position))))
-            done = done + x.spec.shape[axis]
-    pieces = []
-    for x, start in zip(arrays, starts):
-        inner, inside = [], []
-        for index, first, size, total in zip(position, start, x.spec.shape, node.spec.shape):
-            inside += [index - first] if first != 0 else []
-            inside += [first + size - 1 - index] if first + size != total else []
-            inner.append(0 if size == 1 else index - first)
-        pieces.append((tuple(inner), tuple(inside)))
-    return pieces

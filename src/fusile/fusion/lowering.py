@@ -10,7 +10,8 @@ from fusile.dims.expression import calls_in
 from fusile.fusion import epilogues
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Buffer, Expr, Failure, Load, Store
-from fusile.fusion.grouping import Group, Grouping, Use
+from fusile.fusion.grouping import Grouping
+from fusile.fusion.groups import Group, Use
 from fusile.fusion.indices import (
     Placement,
     Position,

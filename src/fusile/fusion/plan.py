@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from fusile.fusion.epilogues import fuse_epilogues
 from fusile.fusion.expressions import Buffer
-from fusile.fusion.grouping import Grouping, Kind
+from fusile.fusion.grouping import Grouping
+from fusile.fusion.groups import Kind
 from fusile.fusion.loops import Tuning
 from fusile.fusion.lowering import Lowering
 from fusile.fusion.memory import Aliases, update_in_place

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from fusile.backends.cpu.program import CompiledProgram
 from fusile.backends.cpu.target import host_target
-from fusile.fusion.grouping import Kind
+from fusile.fusion.groups import Kind
 from fusile.fusion.loops import Tuning
 from fusile.fusion.plan import fuse
 from fusile.ir import Graph, Node
