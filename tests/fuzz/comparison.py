@@ -14,8 +14,8 @@ from tests.fuzz.reference import Reference
 
 # Each new `jit` starts with a trace for fixed sizes, and goes on to symbolic ones.
 _VARIANTS_PER_JIT = 50
-# Small lazy graphs run on NumPy; one variant in so many sends them through the compiler.
-_LAZY_COMPILES = 10
+# Lazy graphs are planned anew for each size, so only one variant in so many is compiled lazily.
+_LAZY_COMPILES = 8
 
 
 class Mismatch(AssertionError):
@@ -55,7 +55,7 @@ def _have_same_bits(first, second):
 
 @contextlib.contextmanager
 def _lazily(compiles, edge):
-    with checking(edge), always_compile() if compiles else contextlib.nullcontext():
+    with checking(edge), always_compile() if compiles else fx.use_backend("numpy"):
         yield
 
 
