@@ -25,6 +25,7 @@ from fusile.fusion.steps import HostStep, LoopStep, Nest, Step, TemplateStep
 from fusile.ir import Graph, Node, dtypes, topological_order
 from fusile.ir import primitives as p
 from fusile.ir.graph import params_key
+from fusile.passes.contractions import is_depthwise
 
 Item = tuple[Node, Use]
 
@@ -301,8 +302,11 @@ class Lowering:
                     ]
         return operands
 
-    def _filters(self, node: Node, order: Sequence[int]) -> Placement:
+    def _filters(self, convolution: Node, order: Sequence[int]) -> Placement:
         """A convolution's weights: constants to be packed, or else dense and channels-last."""
+        node = convolution.inputs[1]
+        if is_depthwise(convolution):
+            return self._copy(node, [*range(1, len(order)), 0])
         placement, wanted = self._strided(node), Placement.dense(node, order).strides
         layout = (*placement.shape, *placement.strides, placement.offset)
         is_constant = placement.buffer.data and all(isinstance(size, int) for size in layout)
@@ -324,7 +328,7 @@ class Lowering:
         order: Sequence[int] | None = None
         if node.primitive is p.conv:
             order = [0, *range(2, rank), 1]
-            operands = [self._strided(node.inputs[0], order), self._filters(node.inputs[1], order)]
+            operands = [self._strided(node.inputs[0], order), self._filters(node, order)]
         elif node.primitive is p.attention:
             inner = list(range(rank))
             arrays = self._regrouped(node.inputs[:3])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -54,6 +55,7 @@ class Restore(NamedTuple):
 Statement: TypeAlias = "Expr | Loop | Fold | Save | Restore"
 
 
+@functools.lru_cache(maxsize=16)
 def arrange(nest: Nest) -> list[Statement]:
     """The statements that run a nest."""
     if not nest.ordered:

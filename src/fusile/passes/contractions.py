@@ -10,7 +10,7 @@ from fusile.ir import Graph, Literal, Node, Primitive, dtypes, rewrite
 from fusile.ir import primitives as p
 from fusile.ir.graph import with_inputs
 
-_SHORT, _TINY = 4, 12
+_SHORT, _TINY, _MANY_CHANNELS = 4, 12, 8
 
 
 def is_byte_cast(node: Node) -> bool:
@@ -22,8 +22,17 @@ def is_byte_cast(node: Node) -> bool:
     return node.inputs[0].spec.dtype in (dtypes.int8, dtypes.uint8)
 
 
+def is_depthwise(node: Node) -> bool:
+    """Whether a node is a convolution with one filter for each of its several channels."""
+    return (
+        node.primitive is p.conv
+        and node.params["groups"] != 1
+        and node.inputs[1].spec.shape[:2] == (node.params["groups"], 1)
+    )
+
+
 def expand_contractions(graph: Graph, is_template: Callable[[Node], bool]) -> Graph:
-    """Expand integer, very thin and depthwise contractions, and sum 16-bit floats as float32."""
+    """Expand integer and very thin contractions, and sum 16-bit floats as float32."""
 
     def replace(node: Node, inputs: list[Node]) -> Node | None:
         if node.primitive not in (p.matmul, p.conv) or not is_template(node):
@@ -52,8 +61,12 @@ class _Builder:
     def contract(self, node: Node) -> Node:
         is_float = node.spec.dtype.kind == "f"
         if node.primitive is p.conv:
-            depthwise = node.inputs[1].spec.shape[1] == 1 and node.params["groups"] > 1
-            return self._conv(node) if depthwise or not is_float else node
+            (filters, inputs, *_), groups = node.inputs[1].spec.shape, node.params["groups"]
+            if is_float and (inputs != 1 or groups == 1):
+                return node
+            # With few channels, vectors do better along the pixels.
+            many = isinstance(filters, int) and filters >= _MANY_CHANNELS
+            return self._depthwise(node) if is_float and many else self._conv(node)
         if not is_float and not all(map(is_byte_cast, node.inputs)):
             return self._matmul(node)
         (rows, depth), columns = node.inputs[0].spec.shape[-2:], node.spec.shape[-1]
@@ -75,6 +88,17 @@ class _Builder:
         left = self.make(p.reshape, left, shape=(*batch, rows, depth, 1))
         right = self.make(p.reshape, right, shape=(*batch, 1, depth, columns))
         return self._sum_of_products(left, right, (*batch, rows, depth, columns), (len(batch) + 1,))
+
+    def _depthwise(self, node: Node) -> Node:
+        """With several filters for each channel, the channel is repeated for each."""
+        (x, weight), groups = node.inputs, node.params["groups"]
+        (batch, _, *space), filters = x.spec.shape, weight.spec.shape[0]
+        if filters == groups:
+            return node
+        x = self.make(p.reshape, x, shape=(batch, groups, 1, *space))
+        x = self.make(p.broadcast, x, shape=(batch, groups, filters // groups, *space))
+        x = self.make(p.reshape, x, shape=(batch, filters, *space))
+        return self.make(p.conv, x, weight, **{**node.params, "groups": filters})
 
     def _conv(self, node: Node) -> Node:
         x, weight = node.inputs

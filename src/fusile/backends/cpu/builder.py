@@ -154,9 +154,8 @@ class Function:
         """A different number in each lane."""
         if len(values) == 1:
             return self.constant(values[0], dtype)
-        items = ", ".join(
-            f"{element_type(dtype)} {constant_text(value, dtype)}" for value in values
-        )
+        kind = element_type(dtype)
+        items = ", ".join([f"{kind} {constant_text(value, dtype)}" for value in values])
         return Vector(self, f"<{items}>", dtype, len(values))
 
     def integer(self, value: int | Vector) -> Vector:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -44,6 +45,13 @@ def constant_text(value: Any, dtype: DType) -> str:
     if dtypes.kind(dtype) != "f":
         half = 1 << (dtype.itemsize * 8 - 1)
         return str((int(value) + half) % (2 * half) - half)
+    # The digits are the key, since the two zeros are equal.
+    return _float_text(float(value).hex() if value == value else value, dtype)
+
+
+@functools.lru_cache(maxsize=4096)
+def _float_text(digits: Any, dtype: DType) -> str:
+    value = float.fromhex(digits) if isinstance(digits, str) else digits
     with np.errstate(all="ignore"):
         rounded = np.asarray(value).astype(dtype)
     if dtype.itemsize == 2:

@@ -171,3 +171,20 @@ def test_packed_weights_replace_the_original_and_give_it_back(columns):
     gc.collect()
     assert original() is None
     np.testing.assert_array_equal(literal.array, weights.T)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_depthwise_convolution(seed):
+    draw, dtype = np.random.default_rng(seed), (np.float32, np.float64)[seed % 4 == 3]
+    rank, groups, multiplier = 1 + seed % 3, int(draw.choice([8, 17, 64, 85])), 1 + seed // 9
+    window, stride, dilation = (draw.integers(1, top, rank).tolist() for top in (6, 3, 3))
+    padding = [tuple(pair) for pair in draw.integers(0, 3, (rank, 2)).tolist()]
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    weight = draw.standard_normal((groups * multiplier, 1, *window)).astype(dtype)
+    then = (lambda y: y, lambda y: np.maximum(y, 0))[seed % 2]
+    function = fx.jit(lambda x, w: then(fx.nn.conv(x, w, **options)))
+    for last in (9, 150):
+        x = draw.standard_normal((2, groups, *[9] * (rank - 1), last)).astype(dtype)
+        assert "depthwise kernel" in fx.explain(function, x, weight)
+        expected = then(direct_convolution(x, weight, **options))
+        np.testing.assert_allclose(compiled(function, x, weight), expected, rtol=1e-4, atol=1e-4)

@@ -9,14 +9,18 @@ from __future__ import annotations
 
 from fusile.backends.cpu.kernels import Launch
 from fusile.backends.cpu.templates.attention_launch import launch_attention
+from fusile.backends.cpu.templates.depthwise import launch_depthwise
 from fusile.backends.cpu.templates.product_launch import launch_product
 from fusile.fusion.loops import Tuning
 from fusile.fusion.steps import TemplateStep
 from fusile.ir import primitives
+from fusile.passes.contractions import is_depthwise
 
 
 def launches_for(step: TemplateStep, tuning: Tuning) -> list[Launch]:
     """The launches that run a template step."""
     if step.node.primitive is primitives.attention:
         return [launch_attention(step, tuning)]
+    if is_depthwise(step.node):
+        return [launch_depthwise(step, tuning)]
     return launch_product(step, tuning)

@@ -13,6 +13,8 @@ from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.packing import clear, copy_run
 from fusile.backends.cpu.templates.parameters import load_fields, quotient_and_remainder
 from fusile.backends.cpu.vectors import select
+from fusile.dims import Size
+from fusile.fusion.steps import TemplateStep
 from fusile.ir import DType, dtypes
 
 
@@ -35,6 +37,18 @@ class Axis(NamedTuple):
     step: Any
     dilation: Any
     padding: Any
+
+
+def spatial_axes(step: TemplateStep) -> list[Size]:
+    """The fields of an `Axis` for each spatial axis of a convolution."""
+    (x, weight), params = step.operands, step.node.params
+    sizes = (x.shape[2:], x.strides[2:], step.node.spec.shape[2:], weight.shape[2:])
+    before = (widths[0] for widths in params["padding"])
+    return [
+        size
+        for axis in zip(*sizes, params["strides"], params["dilations"], before)
+        for size in axis
+    ]
 
 
 def patches_module(target: Target, dtype: DType, rank: int) -> Module:

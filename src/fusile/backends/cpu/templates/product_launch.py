@@ -16,7 +16,7 @@ from fusile.backends.cpu.templates.parameters import (
     routine,
     tile_table,
 )
-from fusile.backends.cpu.templates.patches import Axis, Geometry, patches_module
+from fusile.backends.cpu.templates.patches import Geometry, patches_module, spatial_axes
 from fusile.backends.cpu.templates.prepacking import (
     MANY_ROWS,
     Prepack,
@@ -103,18 +103,7 @@ def _of_convolution(step: TemplateStep) -> _Operands:
         )
         return _Operands(left, right, result, weights)
     is_run = params["dilations"][-1] == 1 and x.strides[-1] == channels
-    geometry: list[Size] = [*Geometry(channels, x.strides[0], window[-1] if is_run else 1)]
-    before = (widths[0] for widths in params["padding"])
-    for axis in zip(
-        x.shape[2:],
-        x.strides[2:],
-        shape[2:],
-        window,
-        params["strides"],
-        params["dilations"],
-        before,
-    ):
-        geometry += Axis(*axis)
+    geometry = [*Geometry(channels, x.strides[0], window[-1] if is_run else 1), *spatial_axes(step)]
     left = Placement(x.buffer, (groups, rows, depth), (channels, 0, 0), x.offset)
     return _Operands(left, right, result, weights, tuple(geometry))
 
