@@ -60,6 +60,7 @@ class Grouping:
         self.row_major = set(graph.outputs)
         self.kinds = {node: kind_of(node) for node in graph.nodes}
         self.cones = self._measure_cones(graph)
+        self.channels_last = _after_convolutions(graph)
         for node in reversed(graph.nodes):
             if node.primitive is p.result:
                 self.stored.add(node.inputs[0])
@@ -75,10 +76,9 @@ class Grouping:
         readers = Counter(x for node in graph.nodes for x in set(node.inputs))
 
         def as_operand(x: Node) -> tuple[int, frozenset[Node]]:
-            will_be_stored = (
-                readers[x] > 1 and cones[x][0] > _CHEAP and x.primitive.family != "view"
-            )
-            return (0, frozenset([x])) if will_be_stored else cones[x]
+            is_costly = cones[x][0] > _CHEAP and x.primitive.family != "view"
+            will_be_stored = readers[x] > 1 and (is_costly or self.kinds[peel(x)] is Kind.TEMPLATE)
+            return (0, frozenset([peel(x)])) if will_be_stored else cones[x]
 
         for node in graph.nodes:
             primitive, fused = node.primitive, self.kinds[node] is Kind.FUSED
@@ -89,6 +89,8 @@ class Grouping:
                     0 if primitive.family == "view" or primitive is p.full else cost_of(primitive)
                 )
                 work = min(work + sum(as_operand(x)[0] for x in set(node.inputs)), KERNEL_LIMIT)
+                # What is broadcast is computed in an outer loop, or stored, whatever reads it.
+                work = min(work, 1) if primitive is p.broadcast else work
                 reads = frozenset().union(*(as_operand(x)[1] for x in node.inputs[:_CHEAP]))
                 cones[node] = (
                     work,
@@ -210,6 +212,8 @@ class Grouping:
         length = self.tuning.known(product(shape[axis] for axis in axes if axis < len(shape)))
         wide = [axis for axis, size in enumerate(shape) if size != 1]
         down_columns = bool(wide) and wide[-1] not in axes
+        if node.inputs[0] in self.channels_last and len(shape) > 2:
+            down_columns = 1 not in axes
         if self.tuning.splits(length, down_columns, has_rows=bool(prefix)):
             return prefix == path == group.variables
         # Costly work on each row's result would use one lane here; on its own it fills vectors.
@@ -345,3 +349,16 @@ def _breaks_in_views(graph: Graph) -> list[Node]:
 def _is_tangled(use: Use) -> bool:
     """Whether reshapes have nested so many divisions that each further one would double them."""
     return any(len(calls_in(index)) > _MOST_DIVISIONS for index in use.position)
+
+
+def _after_convolutions(graph: Graph) -> set[Node]:
+    """The nodes that will lie with their second axis innermost, as a convolution's result does."""
+    found: set[Node] = set()
+    for node in graph.nodes:
+        follows = node.primitive.family == "elementwise" or node.primitive in (
+            p.reshape,
+            p.concatenate,
+        )
+        if node.primitive is p.conv or (follows and not found.isdisjoint(node.inputs)):
+            found.add(node)
+    return found

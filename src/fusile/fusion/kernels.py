@@ -86,7 +86,7 @@ def kernels_for(
         temporaries.append((dtype, loops.revealed(count)))
         return Slot(slots + len(temporaries) - 1, dtype)
 
-    nest = loops.merge_dense(loops.split_divided(nest))
+    nest = loops.merge_dense(loops.order_reductions(loops.split_divided(nest)))
     if (tiled := tile_transposes(nest, tuning)) is not nest:
         return [_parameterized(choose_vectors([tiled], tuning), tuning)], []
     nest = loops.merge_dense(unroll(nest, SHORT))

@@ -19,6 +19,7 @@ from fusile.dims import (
 from fusile.dims.expression import calls_in
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, Load, extent
+from fusile.fusion.indices import estimate, strides_in
 from fusile.fusion.steps import Nest
 
 # An axis this short is unrolled; one up to `UNROLLABLE` is if that looks faster.
@@ -113,6 +114,27 @@ def _divisions(found: Sequence[Expr], fixed: set[Symbol]) -> Iterable[tuple[Symb
                 outer = None if inner in (None, 1) else exact_divide(extent(variable), inner)
                 if inner is not None and outer is not None and outer != 1:
                     yield variable, outer, inner
+
+
+def order_reductions(nest: Nest) -> Nest:
+    """Give each reduction over several axes the order in which its operand lies."""
+
+    def reorder(x: Expr, operands: list[Expr]) -> Expr | None:
+        if type(x) is not e.Reduce or len(x.binds) < 2:
+            return None
+        inside = e.walk(operands)
+        loads = (y for y in inside if type(y) is Load and y.free.issuperset(x.binds))
+        strides = next(filter(None, (strides_in(y.sizes[0], x.binds) for y in loads)), None)
+        if strides is None or any(
+            isinstance(y, e.Reduce) and not y.free.isdisjoint(x.binds) for y in inside
+        ):
+            return None
+        ranked = sorted(zip(strides[0], x.binds), key=lambda pair: -abs(estimate(pair[0])))
+        return e.Reduce(
+            x.dtype, tuple(operands), (), tuple(variable for _, variable in ranked), x.tag
+        )
+
+    return nest._replace(stores=tuple(e.transform(nest.stores, reorder)))
 
 
 def merge_dense(nest: Nest) -> Nest:

@@ -61,6 +61,8 @@ def _simpler(node: Node) -> Node | None:
         if len(pieces) == 1 and pieces[0].spec == spec:
             return pieces[0]
         return with_inputs(node, pieces) if 0 < len(pieces) < len(node.inputs) else None
+    if primitive is p.conv and first.primitive is p.pad:
+        return _with_padding_inside(node, first)
     if primitive is p.update_slice:
         update = node.inputs[1]
         whole = update.spec == spec and all(step > 0 for step in node.params["steps"])
@@ -75,6 +77,16 @@ def _simpler(node: Node) -> Node | None:
         if primitive is p.multiply and fill_value(first) == 1:
             return node.inputs[1]
     return None
+
+
+def _with_padding_inside(node: Node, pad: Node) -> Node | None:
+    """A convolution that pads its input itself, if the padding is zeros around the space."""
+    widths, value = tuple(zip(pad.params["before"], pad.params["after"])), fill_value(pad.inputs[1])
+    if value != 0 or np.signbit(value) or widths[:2] != ((0, 0), (0, 0)):
+        return None
+    padding = tuple((a + c, b + d) for (a, b), (c, d) in zip(widths[2:], node.params["padding"]))
+    params = {**node.params, "padding": padding}
+    return Node(p.conv, (pad.inputs[0], node.inputs[1]), params, node.spec, node.source)
 
 
 def _simpler_view(node: Node, operand: Node) -> Node | None:

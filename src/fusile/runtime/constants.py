@@ -30,10 +30,20 @@ def _is_exact(node: Node) -> bool:
     return node.primitive in _EXACT or node.primitive.family == "view" or node.primitive is p.full
 
 
+def _moves_data(view: Node) -> bool:
+    """Whether a view merges axes that another view has moved, which strides cannot describe."""
+    operand = view.inputs[0]
+    return (
+        view.primitive is p.reshape
+        and operand.primitive is p.transpose
+        and view.spec.ndim < operand.spec.ndim
+    )
+
+
 def fold_constants(graph: Graph) -> Graph:
     """Replace each largest constant subgraph with its value, unless that is larger than its parts.
 
-    Views of constants stay views, so that they cost no memory.
+    Views of constants stay views where they can, so that they cost no memory.
     """
     # For each constant node: the bytes of the real constants under it.
     weight: dict[Node, int] = {}
@@ -44,7 +54,9 @@ def fold_constants(graph: Graph) -> Graph:
             weight[node] = sum(weight[x] for x in set(node.inputs))
 
     def is_worth_storing(node: Node) -> bool:
-        if not node.inputs or node.primitive.family == "view" or node.spec.dtype.kind in "OT":
+        if not node.inputs or node.spec.dtype.kind in "OT":
+            return False
+        if node.primitive.family == "view" and not _moves_data(node):
             return False
         size = node.spec.size * node.spec.dtype.itemsize
         return size <= (max(weight[node], _SMALL) if weight[node] else 16)

@@ -194,7 +194,7 @@ class _Driver:
 
     def _weigh(self, top: Vector, rows: Vector) -> None:
         """Turn a strip of scores into weights, and bring the running sums to the same scale."""
-        function, p, lanes, exp = self.function, self.p, self.lanes, builtin_emitter(primitives.exp)
+        function, p, lanes = self.function, self.p, self.lanes
         span, lowest = 2 * lanes, function.constant(-math.inf, self.dtype, 2 * lanes)
         shifts, scales = (
             function.stack(self.dtype, 2 * STRIP_ROWS),
@@ -214,7 +214,7 @@ class _Driver:
             (scales + row).store(old - shift)
         with function.loop(0, rows, lanes) as row:
             (scales + row).store(
-                exp((scales + row).load(lanes, function.first_lanes(rows - row, lanes)))
+                _weight((scales + row).load(lanes, function.first_lanes(rows - row, lanes)))
             )
         with function.loop(0, rows) as row:
             scores, shift, scale = (
@@ -224,7 +224,7 @@ class _Driver:
             )
             total = function.variable(lowest.like(0))
             with function.loop(0, self.count, span) as key:
-                weights = exp((scores + key).load(span) - shift)
+                weights = _weight((scores + key).load(span) - shift)
                 (scores + key).store(weights)
                 total.value = total.value + weights
             running = self.totals + top + row
@@ -250,6 +250,12 @@ class _Driver:
                 (result + row * p.result_stride + column).store(
                     value, function.first_lanes(p.value_size - column, lanes)
                 )
+
+
+def _weight(score: Vector) -> Vector:
+    """The exponential, or zero where it is so small that its products would be slow subnormals."""
+    negligible = -70 if score.dtype.itemsize == 4 else -650
+    return builtin_emitter(primitives.exp)(select(score < negligible, -math.inf, score))
 
 
 def attention_module(target: Target, dtype: DType) -> Module:
