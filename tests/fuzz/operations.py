@@ -238,7 +238,8 @@ def gathered(d):
         d.add("move", f"xp.take_along_axis({{0}}, {at}, axis={axis})", x, controls=(at,))
     else:
         key, arrays = _fancy_key(d, x)
-        d.add("move", "{0}" + key, x, controls=arrays)
+        # An index with no axes may be a scalar, which gives a view.
+        d.add("move", "{0}" + key + ".copy()", x, controls=arrays)
 
 
 def written(d):

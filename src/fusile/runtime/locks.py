@@ -28,11 +28,12 @@ def fork_safe_import(name: str) -> Any:
 
 
 def _take_all() -> None:
-    """Never wait for one lock while holding another, so that no order of locking can deadlock."""
+    """Give up the locks held if another is long in coming, so that no order can deadlock."""
     _forking.held = held = []
+    patience = 0.01
     while True:
         for lock in _locks:
-            if not lock.acquire(blocking=False):
+            if not lock.acquire(timeout=patience):
                 break
             held.append(lock)
         else:
@@ -40,6 +41,7 @@ def _take_all() -> None:
         _release_all()
         lock.acquire()
         held.append(lock)
+        patience *= 2  # Or busy threads could take turns at keeping the fork out for ever.
 
 
 def _release_all() -> None:
