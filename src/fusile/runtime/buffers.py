@@ -30,8 +30,9 @@ class _Block:
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self.memory = np.empty(capacity + ALIGNMENT, np.uint8)
-        self.address = -(-self.memory.ctypes.data // ALIGNMENT) * ALIGNMENT
+        memory = np.empty(capacity + ALIGNMENT, np.uint8)
+        self.memory = memory[-memory.ctypes.data % ALIGNMENT :]
+        self.address = self.memory.ctypes.data
 
 
 class _Pool:

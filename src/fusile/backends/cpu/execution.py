@@ -125,9 +125,13 @@ class BoundPlan:
         slots: list[Any] = [ANCHOR, *arrays]
         for shape, dtype in self.fresh:
             slots.append(buffers.allocate(shape, dtype))
-        slots.append(
-            buffers.allocate((layout.arena_bytes,), dtypes.uint8) if layout.arena_bytes else ANCHOR
+        # No view of the arena outlives this call, so it needs no array of its own.
+        arena = (
+            buffers.Lease(max(layout.arena_bytes, buffers.SMALLEST_POOLED))
+            if layout.arena_bytes
+            else None
         )
+        slots.append(arena.block.memory if arena else ANCHOR)
         slots.append(np.zeros(3, np.int64) if self.may_fail else ANCHOR)
         totals.launches += len(program.launches) - len(layout.idle)
         if program.host_slots or observer.callback:

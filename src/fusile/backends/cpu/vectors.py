@@ -45,13 +45,13 @@ def constant_text(value: Any, dtype: DType) -> str:
     if dtypes.kind(dtype) != "f":
         half = 1 << (dtype.itemsize * 8 - 1)
         return str((int(value) + half) % (2 * half) - half)
-    # The digits are the key, since the two zeros are equal.
-    return _float_text(float(value).hex() if value == value else value, dtype)
+    # The bits are the key, since the two zeros are equal.
+    return _float_text(struct.pack("d", float(value)), dtype)
 
 
 @functools.lru_cache(maxsize=4096)
-def _float_text(digits: Any, dtype: DType) -> str:
-    value = float.fromhex(digits) if isinstance(digits, str) else digits
+def _float_text(bits: bytes, dtype: DType) -> str:
+    [value] = struct.unpack("d", bits)
     with np.errstate(all="ignore"):
         rounded = np.asarray(value).astype(dtype)
     if dtype.itemsize == 2:
