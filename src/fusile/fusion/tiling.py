@@ -8,7 +8,7 @@ from fusile.fusion.expressions import Expr, Load, extent
 from fusile.fusion.loops import UNROLLABLE, Tuning, in_chunks, stride_of
 from fusile.fusion.steps import Nest
 
-TILE_ROWS, TILE_COLUMNS = 64, 128
+TILE_ROWS, TILE_COLUMNS = 64, 512
 # Rows of a tile are padded so that they do not all fall into the same cache sets.
 TILE_PITCH = TILE_COLUMNS + 16
 _MOST_TILES = 4

@@ -21,7 +21,7 @@ from fusile.fusion.schedule import Loop, Statement
 from fusile.fusion.steps import TILE
 from fusile.ir import dtypes
 
-_AHEAD_BYTES, _AHEAD_IN_COLUMNS_BYTES = 1024, 256
+_AHEAD_BYTES, _FAR_BYTES, _AHEAD_IN_COLUMNS_BYTES = 1024, 4096, 256
 _LINE_BYTES, _MOST_LINES = 64, 32
 
 
@@ -84,6 +84,9 @@ class Prefetcher:
             for line in range(0, span, _LINE_BYTES):
                 if (lines := lines + 1) <= _MOST_LINES:
                     (start + line).prefetch(level=2 if self.in_strips else 3)
+                    # A lone stream cannot keep enough requests in flight from the nearest cache.
+                    if distance == _AHEAD_BYTES and len(self.streams[loop]) == 1:
+                        (start + (line + _FAR_BYTES)).prefetch(level=2)
 
 
 def _long_stride(address: Size, variable: Symbol) -> Size | None:

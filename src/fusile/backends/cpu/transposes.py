@@ -12,6 +12,8 @@ from fusile.backends.cpu.target import Target, host_target
 from fusile.backends.cpu.vectors import Vector
 from fusile.ir import DType, dtypes
 
+_AHEAD_ROWS = 32
+
 
 def transposed(rows: list[Vector]) -> list[Vector]:
     """The columns of a square of vectors."""
@@ -50,6 +52,8 @@ def transpose_module(target: Target, width: int) -> Module:
             destination + column * stride + row,
         )
         square = [(corner + source_stride * line).load(side) for line in range(side)]
+        for line in range(_AHEAD_ROWS, _AHEAD_ROWS + side):
+            (corner + source_stride * line).prefetch(level=2)
         for line, vector in enumerate(transposed(square)):
             (target_corner + stride * line).store(vector)
     with function.when(~whole), function.loop(0, rows) as row, function.loop(0, columns) as column:

@@ -27,6 +27,8 @@ _MOST_WORDS, _MOST_WORDS_NARROW = 384, 256
 # Few rows do not repay packing. They take few rows of the right operand at a time, as streams.
 FEW_ROWS, _STREAMS, ROWS_FOR_DOTS = 12, 8, 3
 _SMALL_OPERAND_BYTES = 16 << 10
+# Starting a stream takes about as long as reading this many columns of it.
+_STREAM_START_COLUMNS = 512
 # Multiply-adds that are worth handing to another thread.
 _WORK_PER_RANGE = 1 << 18
 
@@ -111,6 +113,7 @@ def _blocks(
             tasks = batches * _ceil(p.rows, height) * _ceil(p.columns, span)
             real_height, real_span = min(height, p.rows), min(span, p.columns)
             each = real_height * real_span + 16 * (row_cost * real_span + column_cost * real_height)
+            each += _STREAM_START_COLUMNS * real_height * (most_depth == _STREAMS)
             # A little slack for a thread that is held up favours smaller tasks.
             time = (_ceil(tasks, threads) + 0.1) * each
             best = min(best, (time, height, span))

@@ -16,7 +16,7 @@ from fusile.backends.cpu.vectors import Vector, multiply_add, select
 from fusile.ir import DType, dtypes
 
 ROWS = (6, 4, 2, 1)
-_AHEAD_BYTES = 1024
+_AHEAD_BYTES = 512
 _word = dtypes.int64
 
 
