@@ -168,9 +168,10 @@ class _Renamer:
         elif type(x) is e.Reduce:
             count = self.tuning.known(product(map(extent, x.binds)))
             tag = (tag[0], tag[1] and (count is None or count > 64))
-        literal_up_to = (
-            -1 if type(x) is e.Checked else SHORT_ROW if self.tuning.specialize else UNROLLABLE
-        )
+        literal_up_to = SHORT_ROW if self.tuning.specialize else UNROLLABLE
+        if type(x) is e.Checked:
+            is_narrow = self.tuning.specialize and x.operands[0].dtype.itemsize <= 4
+            literal_up_to = 2**31 - 1 if is_narrow else -1
         sizes = tuple(
             self.size(size, (x.tag, place), literal_up_to) for place, size in enumerate(x.sizes)
         )

@@ -32,6 +32,9 @@ def eval(*trees_of_arrays: Any) -> None:
 
     Reading an array evaluates it anyway. Inside a traced function this does nothing.
     """
+    first = trees_of_arrays[0] if len(trees_of_arrays) == 1 else None
+    if type(first) is Array and first._base is None and first._value.data is not None:
+        return None
     if context.trace is None:
         leaves = trees.flatten(trees_of_arrays)[0]
         values = [read(root_of(x)) for x in leaves if type(x) is Array]

@@ -122,7 +122,7 @@ def _ends_a_write(view: Value) -> bool:
 
 def _is_small(order: list[Value], roots: Sequence[Value], limit: float) -> bool:
     """Whether no operation is worth a compile. Only sizes decide, so the bits never vary."""
-    if any(map(_is_sparse_update, order)):
+    if any(_is_sparse_update(value) for value in order if value.primitive in _UPDATES):
         limit *= _SPARSE_FACTOR
     # Planning costs something for each operation, so a wide graph can afford a few larger ones.
     allowance = limit * len(order) / 8 if len(order) > _WIDE else 0
@@ -172,6 +172,17 @@ def _interpret(backend: Backend, order: list[Any]) -> None:
                 rules.get(value.primitive) or _rule_for(backend, value, rules),
                 value.params,
             )
+            # Most operations are one ufunc, which needs none of the care below.
+            if (
+                not params
+                and value.source is None
+                and (ufunc := getattr(rule.function, "ufunc", None))
+            ):
+                data = ufunc(*[x.data for x in value.inputs])
+                if type(data) is np.ndarray and data.dtype is value.spec.dtype:
+                    value.settle(data)
+                    del data
+                    continue
             if params and Graph in map(type, params.values()):
                 params = bind_params(backend, params, {})
             if rule.overwrites:

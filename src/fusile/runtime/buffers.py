@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import sys
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -102,6 +103,11 @@ class Lease:
     def __del__(self) -> None:
         if hasattr(self, "block"):
             self.pool.give_back(self.block)
+
+
+def allocator_for(shape: tuple[int, ...], dtype: DType) -> Callable[..., np.ndarray]:
+    """What :func:`allocate` would use for such an array, for those who allocate it often."""
+    return np.empty if math.prod(shape) * dtype.itemsize < SMALLEST_POOLED else allocate
 
 
 def allocate(shape: tuple[int, ...], dtype: DType) -> np.ndarray:

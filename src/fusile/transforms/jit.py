@@ -264,6 +264,8 @@ def _owns_alone(array: Array, arrays: list[Any], position: int) -> bool:
 
 
 def _results(call: _Call, leaves: list[Any], outputs: list[np.ndarray]) -> Any:
+    if call.trace.structure is None and call.trace.results[0][0] == "array":
+        return outputs[0] if call.gives_numpy else wrap(leaf(outputs[0]))
     results = []
     for kind, item in call.trace.results:
         if kind == "array":

@@ -84,6 +84,9 @@ _FORMS = {
 }
 
 
+_PLAIN = frozenset(dtypes.NUMBERS)
+
+
 def describe(leaves: list[Any]) -> tuple[list[Any], list[Any], list[np.ndarray]]:
     """For each leaf its form and its sizes, and the dense data of those that are graph inputs.
 
@@ -128,7 +131,11 @@ def describe_quickly(arguments: tuple[Any, ...], *context: Any) -> tuple[Any, li
             data = item._value.data if item._base is None else None
         else:
             data = item if kind is np.ndarray else np.array(item) if kind is float else None
-        if data is None or data.dtype not in _FORMS[False] or not buffers.is_dense(data):
+        if (
+            data is None
+            or data.dtype not in _PLAIN
+            or not ((flags := data.flags).c_contiguous and flags.aligned)
+        ):
             return None, []
         context += (kind, data.dtype, data.shape, kind is Array and item._scalar)
         arrays.append(data)

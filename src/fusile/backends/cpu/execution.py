@@ -63,9 +63,10 @@ class BoundPlan:
         self.program, self.sizes = program, sizes
         self._value: Callable[[Size], int] = functools.cache(lambda size: evaluate(size, sizes))
         self.output_shapes = [tuple(map(self._value, spec.shape)) for spec in program.output_specs]
-        self.fresh = [
+        fresh = (
             (self.output_shapes[i], program.output_specs[i].dtype) for i in program.fresh_outputs
-        ]
+        )
+        self.fresh = [(buffers.allocator_for(shape, dtype), shape, dtype) for shape, dtype in fresh]
         self.may_fail = any(launch.failures for launch in program.launches)
         self.layout = self._lay_out(threads.pool())
         self.native = _native_run() if program.launches else None
@@ -123,8 +124,8 @@ class BoundPlan:
         if layout.pool is not threads.current.pool:
             layout = self.layout = self._lay_out(threads.pool())
         slots: list[Any] = [ANCHOR, *arrays]
-        for shape, dtype in self.fresh:
-            slots.append(buffers.allocate(shape, dtype))
+        for allocate, shape, dtype in self.fresh:
+            slots.append(allocate(shape, dtype))
         # No view of the arena outlives this call, so it needs no array of its own.
         arena = (
             buffers.Lease(max(layout.arena_bytes, buffers.SMALLEST_POOLED))

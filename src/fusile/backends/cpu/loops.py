@@ -285,21 +285,28 @@ class Emitter:
     def _checked(self, x: Expr) -> Vector:
         assert self.report is not None
         given = self.values[x.operands[0]]
-        index = given.to(dtypes.int64)
         size = self.position.first(x.sizes[0]) if x.sizes else self.function.integer(0)
         if x.sizes:
-            place = select(index < 0, index + size, index) if given.dtype.kind == "i" else index
-            bad = place.bits_as(dtypes.uint64) >= size.bits_as(dtypes.uint64)
+            # Narrow indices stay narrow, so that one gather instruction takes a whole vector.
+            is_narrow = given.dtype.itemsize <= 4 and isinstance(x.sizes[0], int)
+            signed, unsigned = (
+                (dtypes.int32, dtypes.uint32) if is_narrow else (dtypes.int64, dtypes.uint64)
+            )
+            index, limit = given.to(signed), size.to(signed)
+            place = select(index < 0, index + limit, index) if given.dtype.kind == "i" else index
+            bad = place.bits_as(unsigned) >= limit.bits_as(unsigned)
         else:
-            place, bad = given, index < 0
+            place, bad = given, given < 0
         reported = bad if self.position.mask is None or bad.lanes == 1 else bad & self.position.mask
         with self.function.when(reported.any(), rarely=True):
             (self.report + 1).store(
-                folds.fold_pieces(select(reported, index, -(2**63)), 1, Vector.larger)
+                folds.fold_pieces(
+                    select(reported, given.to(dtypes.int64), -(2**63)), 1, Vector.larger
+                )
             )
             (self.report + 2).store(size)
             self.report.store(self.function.integer(x.tag + 1))
-        return select(bad, place.like(0), place)
+        return select(bad, place.like(0), place).to(x.dtype)
 
     def _transposed(self, x: Expr) -> Pointer:
         offset, stride, rows, columns = map(self.position.first, x.sizes)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from fusile.ir import Primitive
 from fusile.runtime.dispatch import rule
 
@@ -19,6 +21,7 @@ def computes(primitive: Primitive, overwrites: bool = False) -> Callable[[F], F]
         def call(backend: Any, primitive: Primitive, /, *arrays: Any, **params: Any) -> Any:
             return function(*arrays, **params)
 
+        call.ufunc = function if isinstance(function, np.ufunc) else None  # type: ignore[attr-defined]
         return function
 
     return register
