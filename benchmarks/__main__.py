@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.engines import ENGINES
-from benchmarks.runner import describe_hardware, run_engine, select_cases
+from benchmarks.runner import describe_hardware, run_engines, select_cases
 from benchmarks.suites import SUITES
 from benchmarks.tables import build_tables
 
@@ -55,17 +55,16 @@ def parse_options() -> argparse.Namespace:
 
 def run_suite(suite: str, options: argparse.Namespace, versions: dict[str, str | None]) -> Any:
     """Return a suite's results by engine and case."""
-    results = {}
+    results, fresh = {}, {}
     for engine in options.engines:
         cases = select_cases(suite, engine, options.cases)
         if options.reuse and engine != "fusile":
             earlier = options.reuse["suites"].get(suite, {}).get(engine, {})
             results[engine] = {case: earlier[case] for case in cases if case in earlier}
         elif cases and versions[engine]:
-            print(f"running {suite} on {engine}", file=sys.stderr, flush=True)
-            budget = QUICK_BUDGET if options.quick else BUDGET
-            results[engine] = run_engine(suite, engine, cases, budget)
-    return results
+            fresh[engine] = cases
+    print(f"running {suite} on {', '.join(fresh)}", file=sys.stderr, flush=True)
+    return results | run_engines(suite, fresh, QUICK_BUDGET if options.quick else BUDGET)
 
 
 def main() -> None:

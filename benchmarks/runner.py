@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import platform
+import signal
 import subprocess
 import sys
-import tempfile
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import asdict
 from fnmatch import fnmatchcase
@@ -33,25 +35,61 @@ def select_cases(suite: str, engine: str, patterns: Sequence[str]) -> list[str]:
     ]
 
 
-def run_engine(
-    suite: str, engine: str, cases: Sequence[str], budget: float
+class Worker:
+    """An engine's process. It is stopped between turns, or its idle threads would spin."""
+
+    def __init__(self, suite: str, engine: str, budget: float) -> None:
+        self.command = [sys.executable, "-m", "benchmarks.worker", suite, engine, str(budget)]
+        self.process: subprocess.Popen[str] | None = None
+
+    def take_turn(self, case: str) -> dict[str, Any] | None:
+        """Return the case's result, or None if it is unfinished. A crash is blamed on the case."""
+        if self.process is None:
+            pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            self.process = subprocess.Popen(
+                self.command, cwd=ROOT, env=_worker_environment(), **pipes
+            )
+        self._signal("SIGCONT")
+        with contextlib.suppress(BrokenPipeError):
+            print(case, file=self.process.stdin, flush=True)
+        if answer := self.process.stdout.readline():
+            self._signal("SIGSTOP")
+            return json.loads(answer)
+        status, self.process = self.process.wait(), None
+        return asdict(
+            Measurement(error=f"Crash: the process died or ran out of time (status {status})")
+        )
+
+    def close(self) -> None:
+        """End the process."""
+        if self.process is not None:
+            self._signal("SIGCONT")
+            self.process.communicate()
+
+    def _signal(self, name: str) -> None:
+        if hasattr(signal, name):
+            self.process.send_signal(getattr(signal, name))
+
+
+def run_engines(
+    suite: str, cases: dict[str, list[str]], budget: float
 ) -> dict[str, dict[str, Any]]:
-    """Measure `cases` in one process. If it dies, blame its case and go on in a new one."""
-    results: list[dict[str, Any]] = []
-    while len(results) < len(cases):
-        with tempfile.TemporaryDirectory() as folder:
-            output = Path(folder, "results.jsonl")
-            output.touch()
-            arguments = [suite, engine, str(budget), str(output), *cases[len(results) :]]
-            command = [sys.executable, "-m", "benchmarks.worker", *arguments]
-            status = subprocess.run(
-                command, cwd=ROOT, env=_worker_environment(), stdout=sys.stderr
-            ).returncode
-            results += map(json.loads, output.read_text().splitlines())
-        if len(results) < len(cases):
-            error = f"Crash: the process died or ran out of time (status {status})"
-            results.append(asdict(Measurement(error=error)))
-    return dict(zip(cases, results))
+    """Measure each engine's cases, with one process an engine, taking turns within each case."""
+    results: dict[str, dict[str, Any]] = {engine: {} for engine in cases}
+    with contextlib.ExitStack() as stack:
+        workers = {
+            name: stack.enter_context(contextlib.closing(Worker(suite, name, budget)))
+            for name in cases
+        }
+        for case in (case.name for section in SUITES[suite] for case in section.cases):
+            waiting = deque(engine for engine in cases if case in cases[engine])
+            while waiting:
+                engine = waiting.popleft()
+                if (result := workers[engine].take_turn(case)) is None:
+                    waiting.append(engine)
+                else:
+                    results[engine][case] = result
+    return results
 
 
 def describe_hardware() -> str:

@@ -5,7 +5,16 @@ from collections.abc import Callable
 from time import perf_counter
 
 SHORTEST_SAMPLE = 2e-4
-FEWEST_SAMPLES = 3
+ROUNDS = 8
+
+
+class _Turns:
+    """A worker replaces `give_way` with what lets the other engines have their turn."""
+
+    give_way: Callable[[], None] = staticmethod(lambda: None)
+
+
+turns = _Turns()
 
 
 def time_once(call: Callable[[], object]) -> float:
@@ -16,21 +25,25 @@ def time_once(call: Callable[[], object]) -> float:
 
 
 def median_time(call: Callable[[], object], budget: float) -> float:
-    """Return the median seconds a call takes, after warming up for a quarter of `budget`.
+    """Return the median seconds a call takes, over short rounds that each begin with a warm-up.
 
+    The engines take turns between rounds, so a machine whose speed drifts slows them all alike.
     Very short calls are timed in batches, so that reading the clock does not count.
     """
-    warm_until = perf_counter() + budget / 4
-    estimate = time_once(call)
-    while perf_counter() < warm_until:
-        estimate = min(estimate, time_once(call))
-    batch = max(1, int(SHORTEST_SAMPLE / max(estimate, 1e-7)))
-
-    samples: list[float] = []
-    deadline = perf_counter() + budget * 3 / 4
-    while len(samples) < FEWEST_SAMPLES or perf_counter() < deadline:
-        start = perf_counter()
-        for _ in range(batch):
-            call()
-        samples.append((perf_counter() - start) / batch)
-    return statistics.median(samples)
+    medians, share = [], budget / ROUNDS
+    for _ in range(ROUNDS):
+        turns.give_way()
+        warm_until = perf_counter() + share / 3
+        estimate = time_once(call)
+        while perf_counter() < warm_until:
+            estimate = min(estimate, time_once(call))
+        batch = max(1, int(SHORTEST_SAMPLE / max(estimate, 1e-7)))
+        samples: list[float] = []
+        deadline = perf_counter() + share * 2 / 3
+        while not samples or perf_counter() < deadline:
+            start = perf_counter()
+            for _ in range(batch):
+                call()
+            samples.append((perf_counter() - start) / batch)
+        medians.append(statistics.median(samples))
+    return statistics.median(medians)

@@ -1,6 +1,7 @@
-"""Measures cases on one engine: `python -m benchmarks.worker SUITE ENGINE BUDGET FILE CASE ...`.
+"""Measures cases on one engine: `python -m benchmarks.worker SUITE ENGINE BUDGET`.
 
-Each result is appended to FILE as a line of JSON at once, so that a crash loses only one case.
+It works only when told to. Each line on its input names the case to go on with, and it answers
+with a line of JSON: the result, or null if it needs another turn.
 """
 
 from __future__ import annotations
@@ -8,6 +9,7 @@ from __future__ import annotations
 import faulthandler
 import functools
 import json
+import os
 import sys
 import traceback
 from dataclasses import asdict, replace
@@ -18,6 +20,7 @@ from benchmarks.definitions import Case, Measurement, Work
 from benchmarks.engines import ENGINES, Engine
 from benchmarks.isolation import CASE_TIME_LIMIT
 from benchmarks.suites import SUITES
+from benchmarks.timing import turns
 
 
 @functools.cache
@@ -61,15 +64,24 @@ def measure(case: Case, engine_name: str, budget: float) -> Measurement:
     return result
 
 
-def main(suite: str, engine_name: str, budget: str, output: str, *case_names: str) -> None:
-    """Measure the named cases in order."""
+def main(suite: str, engine_name: str, budget: str) -> None:
+    """Measure the cases that are asked for."""
     faulthandler.enable()
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Whatever an engine prints must not be taken for an answer.
+
+    def give_way() -> None:
+        print("null", file=answers, flush=True)
+        if not sys.stdin.readline():
+            sys.exit()
+
+    turns.give_way = give_way
     cases = {case.name: case for section in SUITES[suite] for case in section.cases}
-    for name in case_names:
+    while name := sys.stdin.readline().strip():
         faulthandler.dump_traceback_later(CASE_TIME_LIMIT, exit=True)
         result = measure(cases[name], engine_name, float(budget))
-        with open(output, "a") as file:
-            print(json.dumps(asdict(result)), file=file)
+        faulthandler.cancel_dump_traceback_later()
+        print(json.dumps(asdict(result)), file=answers, flush=True)
 
 
 if __name__ == "__main__":
