@@ -170,3 +170,57 @@ def test_explain_and_profile_show_fallbacks_and_lines():
     )
     assert sum("define void @kernel" in kernel.llvm_ir() for kernel in report.kernels) == 2
     assert sum("kernel:" in kernel.assembly() for kernel in report.kernels) == 2
+
+
+def on_both_backends(function, *arguments):
+    with fx.use_backend("numpy"):
+        expected = fx.jit(function)(*(x.astype(np.float64) for x in arguments))
+    np.testing.assert_allclose(fx.jit(function)(*arguments), expected, rtol=1e-3, atol=1e-4)
+    return fx.explain(function, *arguments)
+
+
+@pytest.mark.parametrize("value", [0.0, 1.0])
+def test_zero_padding_goes_into_the_convolution(value):
+    def function(x, w):
+        return fx.nn.conv(
+            np.pad(x, [(0, 0), (0, 0), (0, 1), (2, 1)], constant_values=value), w, stride=2
+        )
+
+    assert ("pad" in on_both_backends(function, normal(2, 8, 9, 9), normal(20, 8, 3, 3))) == bool(
+        value
+    )
+
+
+@pytest.mark.parametrize("groups", [1, 4, 32])
+def test_a_group_norm_between_convolutions_is_stored_once(groups):
+    def function(x, w):
+        y = fx.nn.conv(x, w)
+        return fx.nn.conv(layernorm(y.reshape(2, groups, -1), 1, 0).reshape(y.shape), w)
+
+    plan = on_both_backends(function, normal(2, 32, 24, 24), normal(32, 32, 1, 1))
+    assert (
+        sum(" map " in line and "subtract" in line and "sqrt" in line for line in plan.splitlines())
+        == 1
+    )
+    assert plan.count("conv kernel") == 2
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x: np.rot90(x) + 1, (131, 70, 3)),
+        (lambda x: np.rot90(x) + 1, (600, 70)),
+        (lambda x: x[:, ::-1] * x[..., :1], (9, 131, 3)),
+        (lambda x: np.repeat(np.repeat(x, 2, 0), 2, 1), (40, 50, 3)),
+        (lambda x: np.pad(x, [(2, 1), (3, 2), (0, 0)]), (40, 50, 3)),
+        (lambda x: np.cumsum(x, axis=1), (333, 7)),
+        (lambda x: np.concatenate([x, -x, x + 1, x * x, 2 * x], axis=1), (333, 9)),
+        (lambda x: np.exp(x) / np.exp(x).sum(axis=1, keepdims=True), (3, 21, 99)),
+        (lambda x: x @ x, (333, 8, 8)),
+    ],
+)
+def test_awkward_layouts_are_one_kernel(function, shape):
+    x = normal(*shape)
+    result, counts = counted(fx.jit(function), x)
+    assert (counts["launches"], counts["fallbacks"]) == (1, 0)
+    np.testing.assert_allclose(result, function(x), rtol=1e-4, atol=1e-5)
