@@ -12,6 +12,7 @@ import hashlib
 import operator
 import os
 import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -52,6 +53,7 @@ class _Job:
             self._report(*error)
             sys.stdout.flush()
             sys.stderr.flush()
+            time.sleep(0.5)  # An abort also ends the launcher's forwarding of that report.
         finally:
             if self._is_active():
                 self.mpi.COMM_WORLD.Abort(1)
