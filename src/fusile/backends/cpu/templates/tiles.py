@@ -16,7 +16,7 @@ from fusile.backends.cpu.vectors import Vector, multiply_add, select
 from fusile.ir import DType, dtypes
 
 ROWS = (6, 4, 2, 1)
-_AHEAD_BYTES = 512
+_AHEAD_BYTES, _UNROLLED = 512, 4
 _word = dtypes.int64
 
 
@@ -102,26 +102,35 @@ def tile_module(target: Target, arithmetic: Arithmetic, rows: int, vectors: int)
     current, fetched, depth = (function.variable(x) for x in (panel, ahead, 0))
     line_starts = range(0, vectors * span * arithmetic.right.itemsize, 64)
 
-    def take_word() -> None:
-        columns = [(current.value + span * column).load(span) for column in range(vectors)]
+    def take_word(row_of_panel: Pointer, offset: int, wanted: Pointer) -> None:
+        columns = [(row_of_panel + span * column).load(span) for column in range(vectors)]
         # Few rows do little with each line of the panel, so they would wait for memory.
         for line in line_starts if rows < ROWS[0] else ():
-            (current.value.to(dtypes.uint8) + (line + _AHEAD_BYTES)).prefetch()
-        fetched.value.prefetch(level=2)
+            (row_of_panel.to(dtypes.uint8) + (line + _AHEAD_BYTES)).prefetch()
+        wanted.prefetch(level=2)
         for start, row_sums in zip(starts, sums):
-            word = (start.to(dtypes.uint8) + depth.value).to(total).load()
+            word = ((start.to(dtypes.uint8) + depth.value).to(total) + offset).load()
             for column, running in zip(columns, row_sums):
                 running.value = _add_products(arithmetic, word, column, running.value)
+
+    # Dense operands are addressed by constants, which leaves hardly an instruction but the work.
+    done: Vector | int = 0
+    if rows == ROWS[0] and arithmetic.depth == 1:
+        done = select((apart == 1) & (panel_stride == vectors * span), words & -_UNROLLED, 0)
+        steps = [(step * offset).opaque() if offset else 0 for offset in range(_UNROLLED + 1)]
+        with function.when(done > 0), function.repeat() as again:
+            for offset in range(_UNROLLED):
+                take_word(
+                    current.value + offset * vectors * span, offset, fetched.value + steps[offset]
+                )
+            current.value = (current.value + _UNROLLED * vectors * span).opaque()
+            fetched.value = (fetched.value + steps[-1]).opaque()
+            depth.value = (depth.value + _UNROLLED * total.itemsize).opaque()
+            again.value = depth.value < done * total.itemsize
+    with function.loop(done, words):
+        take_word(current.value, 0, fetched.value)
         current.value, fetched.value = current.value + panel_stride, fetched.value + step
         depth.value = (depth.value + apart * total.itemsize).opaque()
-
-    unrolled = 2 if rows == ROWS[0] and arithmetic.depth == 1 else 1
-    with function.loop(0, words & -unrolled, unrolled):
-        for _ in range(unrolled):
-            take_word()
-    if unrolled > 1:
-        with function.when(words & 1 != 0):
-            take_word()
     pairs = [pair for row in zip(places, sums) for pair in zip(*row)]
     with function.when(adds != 0):
         for place, running in pairs:
