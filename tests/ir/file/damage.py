@@ -155,6 +155,7 @@ def outcome(load):
 
 def main(count, seed):
     files = originals()
+    fx.zeros(1, dtype=fx.bfloat16)  # Its slow import must not count against the first such file.
     with contextlib.suppress(FileNotFoundError):  # Only Linux both tells and enforces this.
         used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + BYTES_IN_ALL,) * 2)
