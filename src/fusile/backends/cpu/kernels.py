@@ -59,6 +59,12 @@ class Launch:
     helpers: Sequence[machine.Code] = ()
 
 
+def grain_for(tasks: int, work: int, worth_sharing: int, threads: int) -> int:
+    """How many tasks make a range: enough work to be worth sharing, and not too many ranges."""
+    enough = -(-tasks * worth_sharing // max(work, 1))
+    return max(enough, tasks // (threads * _RANGES_PER_THREAD), 1)
+
+
 def kernel_function(module: Module) -> Function:
     """A new function with the signature that all kernels have."""
     word = dtypes.int64
@@ -135,9 +141,7 @@ def _configure_vectors(values: tuple[int, ...], threads: int) -> Configuration:
 
 def _configure_rows(values: tuple[int, ...], threads: int) -> Configuration:
     tasks, row, work, scratch_bytes, *parameters = values
-    grain = max(
-        -(-tasks * _WORK_PER_RANGE // max(work, 1)), tasks // (threads * _RANGES_PER_THREAD), 1
-    )
+    grain = grain_for(tasks, work, _WORK_PER_RANGE, threads)
     if grain >= row > 0:
         grain -= grain % row
     return Configuration(tasks, grain, work, scratch_bytes, parameters)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from fusile.backends.cpu.kernels import Configuration, Launch
+from fusile.backends.cpu.kernels import Configuration, Launch, grain_for
 from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates import packing
 from fusile.backends.cpu.templates.attention import (
@@ -59,7 +59,7 @@ def _configurer(arithmetic: Arithmetic) -> Callable[[tuple[int, ...], int], Conf
         )
         tasks = batches * -(-p.queries // block)
         work = batches * max(p.queries, 8) * p.keys * (p.size + p.value_size + 16)
-        grain = max(-(-tasks * _WORK_PER_RANGE // max(work, 1)), tasks // (16 * threads), 1)
+        grain = grain_for(tasks, work, _WORK_PER_RANGE, threads)
         scratch = (p.statistics_start + 2 * block) * arithmetic.total.itemsize
         return Configuration(tasks, grain, work, scratch, (*p, *rest))
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from fusile.backends.cpu.kernels import Configuration
+from fusile.backends.cpu.kernels import Configuration, grain_for
 from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates.prepacking import MANY_ROWS
 from fusile.backends.cpu.templates.product import (
@@ -164,7 +164,7 @@ def configurer(arithmetic: Arithmetic) -> Callable[[tuple[int, ...], int], Confi
         scratch = sums_start + (sums_step * (columns // width) + rows * width) * item
         tasks = batches * _ceil(p.rows, rows) * _ceil(p.columns, columns)
         work = batches * max(p.rows, 8) * p.columns * max(p.depth, 16)
-        grain = max(_ceil(tasks * _WORK_PER_RANGE, work), tasks // (16 * threads))
+        grain = grain_for(tasks, work, _WORK_PER_RANGE, threads)
         return Configuration(tasks, grain, work, scratch, (*p, *rest))
 
     return configure

@@ -10,7 +10,7 @@ import contextlib
 from typing import Any, NamedTuple
 
 from fusile.backends.cpu.builder import Module
-from fusile.backends.cpu.kernels import Configuration, Launch, kernel_function
+from fusile.backends.cpu.kernels import Configuration, Launch, grain_for, kernel_function
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.parameters import (
@@ -124,7 +124,7 @@ def depthwise_module(target: Target, dtype: DType, rank: int) -> Module:
 def _configure(values: tuple[int, ...], threads: int) -> Configuration:
     rows, pixels, work, item_bytes, *parameters = values
     tasks = rows * -(-pixels // _STRETCH)
-    grain = max(-(-tasks * _WORK_PER_RANGE // max(work, 1)), tasks // (16 * threads), 1)
+    grain = grain_for(tasks, work, _WORK_PER_RANGE, threads)
     return Configuration(tasks, grain, work, _PIXELS * parameters[0] * item_bytes, parameters)
 
 

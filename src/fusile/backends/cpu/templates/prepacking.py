@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from fusile.backends.cpu.builder import Module
-from fusile.backends.cpu.kernels import Configuration, kernel_function
+from fusile.backends.cpu.kernels import Configuration, grain_for, kernel_function
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.packing import clear
 from fusile.backends.cpu.templates.parameters import (
@@ -19,6 +19,7 @@ from fusile.ir import DType
 MANY_ROWS = 320
 # A task reads this many rows, or one panel's columns, each as a stream.
 _STREAMS = 16
+_WORK_PER_RANGE = 1 << 15
 
 
 class Prepack(NamedTuple):
@@ -75,5 +76,5 @@ def configure_prepack(values: tuple[int, ...], threads: int) -> Configuration:
     p = p._replace(block_depth=depth, block_columns=columns)
     tasks = p.batches * -(-p.depth // depth) * -(-p.columns // columns) * (rows >= MANY_ROWS)
     work = p.batches * p.depth * p.columns
-    grain = max(-(-(tasks << 15) // max(work, 1)), tasks // (16 * threads), 1)
+    grain = grain_for(tasks, work, _WORK_PER_RANGE, threads)
     return Configuration(tasks, grain, work, 0, (*p, *values[1 + fields :]))
