@@ -7,7 +7,7 @@ import pytest
 
 import fusile as fx
 from fusile.ops.indexing import scatter
-from fusile.runtime import buffers
+from fusile.runtime import pool
 from tests.ops.checks import assert_same, check_cases, in_both, sample
 
 SHAPE = (4, 3, 5)
@@ -224,13 +224,13 @@ def test_flat():
 def test_row_writes_do_not_copy_the_array(backend, monkeypatch, read_each):
     rows, allocations = 2000 if read_each else 10_000, []
     x, row = fx.asarray(np.zeros((10_000, 16))), fx.arange(16.0)
-    allocate = buffers.Lease.__init__
+    lend = pool.Shelf.lend
 
-    def counted(lease, size):
-        allocations.append(size)
-        allocate(lease, size)
+    def counted(shelf, shape, dtype):
+        allocations.append(shelf.capacity)
+        return lend(shelf, shape, dtype)
 
-    monkeypatch.setattr(buffers.Lease, "__init__", counted)
+    monkeypatch.setattr(pool.Shelf, "lend", counted)
     address = np.asarray(x).ctypes.data
     for i in range(rows):
         if i % 2:

@@ -1,12 +1,13 @@
 """The buffer pool, and the bounded cache."""
 
 import itertools
+import weakref
 
 import numpy as np
 import pytest
 
 import fusile as fx
-from fusile.runtime import buffers
+from fusile.runtime import buffers, pool
 from fusile.runtime.caches import Cache
 
 SHAPE = (1237, 101)
@@ -29,9 +30,27 @@ def test_buffers_are_aligned_typed_and_apart(name):
     dtype = getattr(fx, name)
     arrays = [buffers.allocate((size,), dtype) for size in (40_000, 40_001, 40_000, 65_537)]
     for array in arrays:
-        assert (array.dtype, array.ctypes.data % buffers.ALIGNMENT) == (dtype, 0)
+        assert (array.dtype, array.ctypes.data % pool.ALIGNMENT) == (dtype, 0)
         assert buffers.owns_memory(array)
     assert not any(np.shares_memory(a, b) for a, b in itertools.combinations(arrays, 2))
+
+
+@pytest.mark.parametrize(
+    "export",
+    [memoryview, np.from_dlpack, lambda x: x.view(np.recarray)[1:], lambda x: x[1:].view("u1")[2:]],
+)
+def test_any_export_keeps_a_buffer_out_of_the_pool(export):
+    kept = export(buffers.allocate(SHAPE, fx.float32))
+    assert not np.shares_memory(buffers.allocate(SHAPE, fx.float32), np.asarray(kept))
+
+
+def test_memory_beyond_the_idle_limit_is_freed_as_its_arrays_die(monkeypatch):
+    monkeypatch.setattr(pool, "IDLE_LIMIT", 1 << 20)
+    arrays = [buffers.allocate((1 << 20,), fx.uint8) for _ in range(8)]
+    blocks = [weakref.ref(array.base) for array in arrays[1:]]
+    while arrays:
+        arrays.pop()
+    assert sum(block() is not None for block in blocks) <= 1
 
 
 def test_an_impossible_allocation_raises_memory_error():

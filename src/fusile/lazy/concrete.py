@@ -33,7 +33,10 @@ def eval(*trees_of_arrays: Any) -> None:
     Reading an array evaluates it anyway. Inside a traced function this does nothing.
     """
     first = trees_of_arrays[0] if len(trees_of_arrays) == 1 else None
-    if type(first) is Array and first._base is None and first._value.data is not None:
+    for item in first if type(first) is list or type(first) is tuple else (first,):
+        if type(item) is not Array or item._base is not None or item._value.data is None:
+            break
+    else:
         return None
     if context.trace is None:
         leaves = trees.flatten(trees_of_arrays)[0]

@@ -238,7 +238,7 @@ def _detach(views: list[Value], everything: bool = False) -> None:
         if not buffers.is_only_holder(views, -1) and not _has_memory_to_itself(views[-1]):
             view = views[-1]
             base = view.data.base
-            if everything or (isinstance(base, np.ndarray) and view.data.size < base.size):
+            if everything or (type(base) is np.ndarray and view.data.size < base.size):
                 view.settle(buffers.copy_of(view.data))
             del view, base
         views.pop()

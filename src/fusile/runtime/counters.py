@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from fusile.runtime import pool
+
 
 @dataclasses.dataclass(slots=True)
 class Stats:
@@ -52,6 +54,5 @@ def count_fallback(operation: str) -> None:
 
 def stats(*, reset_peak: bool = False) -> Stats:
     """A snapshot of the running totals; ``reset_peak`` first lowers the peak to the live bytes."""
-    if reset_peak:
-        totals.peak_bytes = totals.live_bytes
+    totals.live_bytes, totals.peak_bytes = pool.usage(reset_peak)
     return dataclasses.replace(totals, fallback_operations=dict(totals.fallback_operations))

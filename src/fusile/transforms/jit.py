@@ -96,13 +96,17 @@ class Jitted:
         if context.trace is not None:
             return self._function(*arguments, **named)
         backend = current_backend()
-        key, arrays = (None, []) if named else describe_quickly(arguments, backend, table.version)
-        if (call := self._plain_calls.get(key)) is not None:
-            return _results(call, arguments, call.runner(arrays))  # type: ignore[arg-type]
+        key: list[Any] = [backend, table.version]
+        found: list[np.ndarray] = []
+        is_plain = not named and describe_quickly(arguments, key, found)
+        if is_plain and (call := self._plain_calls.get(tuple(key))) is not None:
+            return _results(call, [], call.runner(found))
         if not backend.computes:
             return self._run_lazily(arguments, named)
         call, leaves, arrays = self._prepare(backend, arguments, named)
         trace = call.trace
+        is_plain = is_plain and not self._static_names and _only_runs(trace, leaves, arrays, found)
+        del found  # Or no array would be its owner's alone, to be written in place.
         if trace.captured:
             arrays += [buffers.dense(stored_data(array)) for array in trace.captured]
         if trace.written:
@@ -115,10 +119,10 @@ class Jitted:
             result = _results(call, leaves, call.runner(arrays))
         if type(result) is Outcome:
             return deliver(result, (arguments, named) if named else arguments)
-        if key and not (trace.captured or trace.written or trace.checks or self._static_names):
+        if is_plain:
             if len(self._plain_calls) >= _TRACES_KEPT:
                 self._plain_calls.clear()
-            self._plain_calls[key] = call
+            self._plain_calls[tuple(key)] = call
         return result
 
     def program_for(self, *arguments: Any, **named: Any) -> Program:
@@ -207,6 +211,18 @@ def _size_class(size: Any, leaf: int, open_axes: frozenset[tuple[int, int]]) -> 
     # Where the caller has said which axes vary, the others are fixed anyway.
     is_declared = any((leaf, axis) in open_axes for axis in range(len(size)))
     return len(size), size[-1] if is_short and not is_declared else None
+
+
+def _only_runs(
+    trace: Specialization, leaves: list[Any], arrays: list[np.ndarray], found: list[np.ndarray]
+) -> bool:
+    """Whether a call needs nothing but to run its program on what `describe_quickly` found."""
+    return (
+        not (trace.captured or trace.written or trace.checks)
+        and all(kind != "number" for kind, _ in trace.results)
+        and len(leaves) == len(arrays) == len(found)
+        and all(x is y or type(item) is float for item, x, y in zip(leaves, arrays, found))
+    )
 
 
 def _overlap(holders: list[Any], written: list[int]) -> bool:

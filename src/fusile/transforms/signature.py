@@ -84,7 +84,7 @@ _FORMS = {
 }
 
 
-_PLAIN = frozenset(dtypes.NUMBERS)
+_NAMES = frozenset([str])
 
 
 def describe(leaves: list[Any]) -> tuple[list[Any], list[Any], list[np.ndarray]]:
@@ -122,24 +122,34 @@ def describe(leaves: list[Any]) -> tuple[list[Any], list[Any], list[np.ndarray]]
     return forms, sizes, arrays
 
 
-def describe_quickly(arguments: tuple[Any, ...], *context: Any) -> tuple[Any, list[np.ndarray]]:
-    """A key and the data, if all arguments are floats or arrays that kernels can read right now."""
-    arrays = []
-    for item in arguments:
+def describe_quickly(items: Any, key: list[Any], arrays: list[Any]) -> bool:
+    """Extend a key and the data with these items. False if one is no evaluated array or float.
+
+    It looks into plain tuples, lists and dicts. It checks nothing else, so a key must be stored
+    only when `describe` has found the very same data.
+    """
+    for item in items:
         kind = type(item)
         if kind is Array:
-            data = item._value.data if item._base is None else None
+            if item._base is not None or (data := item._value.data) is None:
+                return False
+            key += (item._scalar, data.shape, data.dtype, data.flags.num)
+        elif kind is np.ndarray:
+            key += (kind, item.shape, item.dtype, item.flags.num)
+            data = item
+        elif kind is float:
+            key.append(kind)
+            data = np.array(item)
+        elif kind is tuple or kind is list or (kind is dict and _NAMES.issuperset(map(type, item))):
+            key += (kind, tuple(item) if kind is dict else len(item))
+            members = map(item.get, sorted(item)) if kind is dict else item
+            if not describe_quickly(members, key, arrays):
+                return False
+            continue
         else:
-            data = item if kind is np.ndarray else np.array(item) if kind is float else None
-        if (
-            data is None
-            or data.dtype not in _PLAIN
-            or not ((flags := data.flags).c_contiguous and flags.aligned)
-        ):
-            return None, []
-        context += (kind, data.dtype, data.shape, kind is Array and item._scalar)
+            return False
         arrays.append(data)
-    return context, arrays
+    return True
 
 
 def _prepare(item: Any, is_numpy: bool) -> tuple[ArrayForm, np.ndarray]:

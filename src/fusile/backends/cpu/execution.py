@@ -15,11 +15,12 @@ from fusile.backends.cpu.kernels import Launch
 from fusile.dims import Size, evaluate
 from fusile.fusion.indices import Placement
 from fusile.fusion.steps import HostStep
-from fusile.ir import dtypes, replace_sizes
+from fusile.ir import DType, dtypes, replace_sizes
 from fusile.runtime import buffers, checking
 from fusile.runtime.backend import Sizes
 from fusile.runtime.counters import totals
 from fusile.runtime.interpreter import bind_params, blame, make_private, run_rule
+from fusile.runtime.pool import shelf_for
 
 if TYPE_CHECKING:
     from fusile.backends.cpu.program import CompiledProgram
@@ -44,7 +45,8 @@ class _Layout(NamedTuple):
     pool: threads.Pool
     words: np.ndarray
     address: int
-    arena_bytes: int
+    # How to get each slot after the inputs: a function, a shape and a dtype.
+    allocations: list[tuple[Callable[..., np.ndarray], tuple[int, ...], DType]]
     # The launches that have no tasks for these sizes.
     idle: frozenset[Launch]
 
@@ -63,10 +65,6 @@ class BoundPlan:
         self.program, self.sizes = program, sizes
         self._value: Callable[[Size], int] = functools.cache(lambda size: evaluate(size, sizes))
         self.output_shapes = [tuple(map(self._value, spec.shape)) for spec in program.output_specs]
-        fresh = (
-            (self.output_shapes[i], program.output_specs[i].dtype) for i in program.fresh_outputs
-        )
-        self.fresh = [(buffers.allocator_for(shape, dtype), shape, dtype) for shape, dtype in fresh]
         self.may_fail = any(launch.failures for launch in program.launches)
         self.layout = self._lay_out(threads.pool())
         self.native = _native_run() if program.launches else None
@@ -108,13 +106,26 @@ class BoundPlan:
         head = [
             program.table.ctypes.data,
             forms_start,
-            program.arena_slot,
+            program.arena_slot if arena_bytes else 0,
             end,
             scratch_bytes,
             report,
         ]
         words = np.array(head + places + starts + blocks, np.int64)
-        return _Layout(pool, words, words.ctypes.data, arena_bytes, frozenset(idle))
+        allocations = self._allocations(arena_bytes)
+        return _Layout(pool, words, words.ctypes.data, allocations, frozenset(idle))
+
+    def _allocations(self, arena_bytes: int) -> list[Any]:
+        specs, shapes = self.program.output_specs, self.output_shapes
+        outputs = [(shapes[i], specs[i].dtype) for i in self.program.fresh_outputs]
+        allocations: list[Any] = [(buffers.allocator_for(*output), *output) for output in outputs]
+        if arena_bytes or self.may_fail or self.program.host_slots:
+            # Even a small arena comes from the pool, to be aligned.
+            shelf = shelf_for(max(arena_bytes, buffers.SMALLEST_POOLED))
+            allocations.append((shelf.lend, (arena_bytes,), dtypes.uint8))
+        if self.may_fail or self.program.host_slots:
+            allocations.append((np.zeros, (3,), dtypes.int64))
+        return allocations
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Run the plan on dense arrays."""
@@ -124,25 +135,19 @@ class BoundPlan:
         if layout.pool is not threads.current.pool:
             layout = self.layout = self._lay_out(threads.pool())
         slots: list[Any] = [ANCHOR, *arrays]
-        for allocate, shape, dtype in self.fresh:
+        for allocate, shape, dtype in layout.allocations:
             slots.append(allocate(shape, dtype))
-        # No view of the arena outlives this call, so it needs no array of its own.
-        arena = (
-            buffers.Lease(max(layout.arena_bytes, buffers.SMALLEST_POOLED))
-            if layout.arena_bytes
-            else None
-        )
-        slots.append(arena.block.memory if arena else ANCHOR)
-        slots.append(np.zeros(3, np.int64) if self.may_fail else ANCHOR)
-        totals.launches += len(program.launches) - len(layout.idle)
+        count = len(program.launches)
+        totals.launches += count - len(layout.idle)
         if program.host_slots or observer.callback:
             self._run_steps(slots, layout)
         else:
-            self._run_launches(slots, layout, 0, len(program.launches))
+            self._run_launches(slots, layout, 0, count)
         outputs = [slots[slot] for slot in program.output_slots]
-        for position, shape in enumerate(self.output_shapes) if program.overwrites else ():
-            if outputs[position].shape != shape:
-                outputs[position] = buffers.copy_of(outputs[position].reshape(shape))
+        if program.overwrites:
+            for position, shape in enumerate(self.output_shapes):
+                if outputs[position].shape != shape:
+                    outputs[position] = buffers.copy_of(outputs[position].reshape(shape))
         return outputs
 
     def _run_checked(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -200,9 +205,7 @@ class BoundPlan:
         if slot == self.program.arena_slot:
             start = int(layout.words[runner.PLACES + place])
             size = self._value(buffer.count) * buffer.dtype.itemsize
-            array = (
-                slots[slot].view(np.uint8)[start : start + size].view(buffer.dtype).reshape(shape)
-            )
+            array = slots[slot][start : start + size].view(buffer.dtype).reshape(shape)
         elif buffer.data and buffer.dtype == dtypes.extent:
             array = replace_sizes(buffer.data, self.sizes).array.reshape(shape)
         else:
