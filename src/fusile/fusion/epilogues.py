@@ -53,6 +53,17 @@ def matrix_shape(step: TemplateStep) -> tuple[Size, Size, Size]:
     return product(shape[:-2]), shape[-2], shape[-1]
 
 
+def streams_of(epilogue: Nest) -> list[tuple[Buffer, Size, Size, Size]]:
+    """Each matrix that an epilogue reads or writes: its buffer, offset, batch and row stride."""
+    streams = {}
+    for x in e.walk(epilogue.stores):
+        if type(x) in (Load, Store) and x.tag is not TILE:
+            parts = strides_in(x.sizes[0], epilogue.variables)
+            if parts is not None and parts[0][1] != 0 and parts[0][2] == 1:
+                streams[x.tag] = (x.tag, parts[1], parts[0][0], parts[0][1])
+    return list(streams.values())
+
+
 def fuse_epilogues(steps: list[Step], outputs: list[Buffer]) -> list[Step]:
     """Merge each template with the elementwise step that is the only reader of its results."""
     readers = Counter([*outputs, *(buffer for step in steps for buffer in set(step.reads))])

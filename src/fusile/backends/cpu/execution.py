@@ -119,11 +119,13 @@ class BoundPlan:
         specs, shapes = self.program.output_specs, self.output_shapes
         outputs = [(shapes[i], specs[i].dtype) for i in self.program.fresh_outputs]
         allocations: list[Any] = [(buffers.allocator_for(*output), *output) for output in outputs]
-        if arena_bytes or self.may_fail or self.program.host_slots:
+        reports = self.may_fail or self.program.host_slots
+        # The slots that nothing refers to are left out. Rooms are referred to even when empty.
+        if arena_bytes or self.program.rooms or reports:
             # Even a small arena comes from the pool, to be aligned.
             shelf = shelf_for(max(arena_bytes, buffers.SMALLEST_POOLED))
             allocations.append((shelf.lend, (arena_bytes,), dtypes.uint8))
-        if self.may_fail or self.program.host_slots:
+        if reports:
             allocations.append((np.zeros, (3,), dtypes.int64))
         return allocations
 

@@ -18,7 +18,6 @@ from fusile.fusion.expressions import Expr
 from fusile.fusion.kernels import Kernel
 from fusile.fusion.loops import UNROLLABLE, stride_of
 from fusile.fusion.schedule import Loop, Statement
-from fusile.fusion.steps import TILE
 from fusile.ir import dtypes
 
 _AHEAD_BYTES, _FAR_BYTES, _AHEAD_IN_COLUMNS_BYTES = 1024, 4096, 256
@@ -40,10 +39,8 @@ class Prefetcher:
         self.row = kernel.nest.variables[kernel.parallel - 1] if kernel.parallel else None
         # An array that several passes read is fetched a row ahead, by the last of them.
         self.reread: set[Expr] = set()
-        # An epilogue gets a strip of columns at a time, and the next strip soon after.
-        self.in_strips = any(x.tag is TILE for x in e.walk(kernel.nest.stores))
         homes: dict[Any, tuple[Loop, Expr]] = {}
-        for loop in _loops(statements) if kernel.streams or self.in_strips else ():
+        for loop in _loops(statements) if kernel.streams else ():
             for x in loop.body:
                 if isinstance(x, e.Load | e.Store) and not x.binds and self._streams(x, kernel):
                     key = (x.tag, x.sizes[0] - terms_of(x.sizes[0]).get((), 0))
@@ -55,8 +52,6 @@ class Prefetcher:
 
     def _streams(self, x: Expr, kernel: Kernel) -> bool:
         """What is broadcast along a shared loop is small, and stays in the cache."""
-        if self.in_strips:
-            return x.tag is not TILE and x.free.issuperset(kernel.nest.variables[1:])
         return x.free.issuperset(kernel.nest.variables[: kernel.parallel])
 
     def fetch(self, loop: Loop, position: Position, bases: Mapping[Any, Pointer]) -> None:
@@ -72,7 +67,7 @@ class Prefetcher:
                 * (position.active if isinstance(position.active, int) else position.lanes)
             )
             distance, step = _AHEAD_BYTES, _long_stride(address, loop.variable)
-            if self.in_strips or (loop.variable is not position.lane and step is not None):
+            if loop.variable is not position.lane and step is not None:
                 distance = max(span, _AHEAD_IN_COLUMNS_BYTES)
             elif (
                 x in self.reread
@@ -83,7 +78,7 @@ class Prefetcher:
             start = (bases[x.tag] + position.first(address)).to(dtypes.uint8) + distance
             for line in range(0, span, _LINE_BYTES):
                 if (lines := lines + 1) <= _MOST_LINES:
-                    (start + line).prefetch(level=2 if self.in_strips else 3)
+                    (start + line).prefetch()
                     # A lone stream cannot keep enough requests in flight from the nearest cache.
                     if distance == _AHEAD_BYTES and len(self.streams[loop]) == 1:
                         (start + (line + _FAR_BYTES)).prefetch(level=2)

@@ -16,6 +16,7 @@ from fusile.backends.cpu.inline import builtin_emitter
 from fusile.backends.cpu.kernels import kernel_function
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
+from fusile.backends.cpu.templates.lookahead import idle_cursor
 from fusile.backends.cpu.templates.packing import clear
 from fusile.backends.cpu.templates.parameters import (
     batch_offsets,
@@ -79,7 +80,7 @@ class _Driver:
         )
         self.buffers, self.parameters, begin, end, scratch, _ = function.arguments
         self.p, self.tiles = p, _ = load_fields(Attention, self.parameters)
-        self.scratch = scratch.to(dtype)
+        self.scratch, self.idle = scratch.to(dtype), idle_cursor(function)
         self.strip, self.sums = self.scratch + p.strip_start, self.scratch + p.sums_start
         self.largest = self.scratch + p.statistics_start
         self.totals = self.largest + p.block_queries
@@ -152,7 +153,15 @@ class _Driver:
                 Matrix(self.strip + key, STRIP_STRIDE),
             )
             multiply_panel(
-                function, self._tiles_for(self.count - key), rows, p.size, query, panel, scores, 0
+                function,
+                self._tiles_for(self.count - key),
+                rows,
+                p.size,
+                query,
+                panel,
+                scores,
+                0,
+                self.idle,
             )
         with function.when(p.dots != 0), function.loop(0, rows) as row:
             vector, target = query.start + row * query.stride, self.strip + row * STRIP_STRIDE
@@ -190,6 +199,7 @@ class _Driver:
                 panel,
                 sums,
                 self.first,
+                self.idle,
             )
 
     def _weigh(self, top: Vector, rows: Vector) -> None:

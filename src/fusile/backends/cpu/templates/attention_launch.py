@@ -17,6 +17,7 @@ from fusile.backends.cpu.templates.attention import (
     attention_module,
 )
 from fusile.backends.cpu.templates.blocking import ROWS_FOR_DOTS, even_block
+from fusile.backends.cpu.templates.one_row import dots_module
 from fusile.backends.cpu.templates.parameters import (
     address,
     batch_axes,
@@ -24,7 +25,7 @@ from fusile.backends.cpu.templates.parameters import (
     routine,
     tile_table,
 )
-from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic, dots_module
+from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic
 from fusile.dims import product
 from fusile.fusion.loops import Tuning
 from fusile.fusion.steps import TemplateStep

@@ -15,11 +15,14 @@ from fusile.backends.cpu.templates.parameters import (
 )
 from fusile.ir import DType
 
-# With this many rows, packing in each task would repeat more work than a launch of its own costs.
-MANY_ROWS = 320
 # A task reads this many rows, or one panel's columns, each as a stream.
 _STREAMS = 16
 _WORK_PER_RANGE = 1 << 15
+
+
+def rows_that_repay(only_copies: bool) -> int:
+    """From how many rows on it costs more to pack in each task than in a launch of its own."""
+    return 960 if only_copies else 320
 
 
 class Prepack(NamedTuple):
@@ -69,12 +72,12 @@ def prepack_module(target: Target, dtype: DType) -> Module:
 
 
 def configure_prepack(values: tuple[int, ...], threads: int) -> Configuration:
-    """From ``(rows, *parameters)``. With few rows there are no tasks."""
-    rows, fields = values[0], len(Prepack._fields)
+    """From ``(is needed, *parameters)``."""
+    is_needed, fields = values[0], len(Prepack._fields)
     p = Prepack(*values[1 : 1 + fields])
     depth, columns = (_STREAMS, 1 << 20) if p.column_stride == 1 else (1 << 20, p.width)
     p = p._replace(block_depth=depth, block_columns=columns)
-    tasks = p.batches * -(-p.depth // depth) * -(-p.columns // columns) * (rows >= MANY_ROWS)
+    tasks = p.batches * -(-p.depth // depth) * -(-p.columns // columns) * is_needed
     work = p.batches * p.depth * p.columns
     grain = grain_for(tasks, work, _WORK_PER_RANGE, threads)
     return Configuration(tasks, grain, work, 0, (*p, *values[1 + fields :]))

@@ -1,80 +1,41 @@
 """The driver of matmuls and convolutions.
 
 A task is a block of the result. For each block of the depth, it readies the left rows, and then
-runs tiles down them for one panel of the right operand after another. The epilogue gets each panel
-of results while it is in the cache.
+runs tiles down them for one panel of the right operand after another, a *strip* of its depth at a
+time. The epilogue gets each panel of results while it is in the cache.
 """
 
 from __future__ import annotations
-
-from typing import Any, NamedTuple
 
 from fusile.backends.cpu.builder import Module
 from fusile.backends.cpu.kernels import kernel_function
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
+from fusile.backends.cpu.templates.lookahead import Lookahead
 from fusile.backends.cpu.templates.packing import clear, copy_run
 from fusile.backends.cpu.templates.parameters import (
     batch_offsets,
     load_fields,
     quotient_and_remainder,
 )
+from fusile.backends.cpu.templates.product_parameters import (
+    AS_IT_LIES,
+    PACKED_BEFORE,
+    PACKED_HERE,
+    PATCHES,
+    Product,
+    Stream,
+)
 from fusile.backends.cpu.templates.tiles import (
     ROWS,
-    Ahead,
     Arithmetic,
     Matrix,
     multiply_panel,
     tile_choice,
+    turns_of,
 )
 from fusile.backends.cpu.vectors import Vector, select
 from fusile.ir import dtypes
-
-# How the left operand is read, and how the right one is.
-AS_IT_LIES, PACKED_HERE, PATCHES, PACKED_BEFORE, DOTS = range(5)
-
-
-class Product(NamedTuple):
-    """The driver's parameters. The tile table, the batch axes and the callees' parameters follow.
-
-    Offsets and strides of the two operands are in elements, which have ``*_bytes`` each.
-    """
-
-    rows: Any
-    columns: Any
-    depth: Any
-    left_offset: Any
-    left_row_stride: Any
-    left_depth_stride: Any
-    left_bytes: Any
-    right_offset: Any
-    right_depth_stride: Any
-    right_column_stride: Any
-    right_bytes: Any
-    result_stride: Any
-    # The groups of a convolution are batches that lie side by side, this many columns apart.
-    group_columns: Any
-    batch_axes: Any
-    # Whether the right operand is to be read from the panels that an earlier launch made.
-    packed_ahead: Any
-    # Addresses of routines, and where the parameters of two of them start.
-    pack_left: Any
-    pack_right: Any
-    dots: Any
-    epilogue: Any
-    geometry_start: Any
-    epilogue_start: Any
-    left_mode: Any
-    right_mode: Any
-    block_rows: Any = 0
-    block_columns: Any = 0
-    block_depth: Any = 0
-    # The scratch memory: packed left rows, then a packed panel, then sums.
-    packed_stride: Any = 0
-    panel_start: Any = 0
-    sums_start: Any = 0
-    # Elements from one panel of sums to the next; zero if each is finished before the next starts.
-    sums_step: Any = 0
 
 
 class _Driver:
@@ -110,41 +71,58 @@ class _Driver:
             place[2].value = select(row_done, 0, column_block + 1)
 
     def _task(self) -> None:
-        function, p, width = self.function, self.p, self.width
-        with function.loop(0, p.depth.larger(1), p.block_depth) as start:
-            length = (p.depth - start).smaller(p.block_depth)
-            is_last = start + length >= p.depth
-            left = self._left_rows(start, length)
+        function, p = self.function, self.p
+        with function.loop(0, p.depth.larger(1), p.block_depth) as self.start:
+            self.stop = (self.start + p.block_depth).smaller(p.depth)
+            left = self._left_rows(self.start, self.stop - self.start)
             sums = function.variable((self.scratch + p.sums_start).to(self.arithmetic.total))
-            with function.loop(self.first, self.last, width) as column:
-                count = (self.last - column).smaller(width)
-                number, covered = tile_choice(function, self.arithmetic, count)
-                # Tiles store whole vectors, so a ragged edge goes by way of the scratch memory too.
-                in_place = (p.epilogue == 0) & (count == covered)
-                result = Matrix(
-                    sums.value.unless(in_place, self.result + column),
-                    select(in_place, p.result_stride, width),
-                )
-                with function.when(p.right_mode != DOTS):
-                    panel = self._panel(start, length, column, count, covered)
-                    words = _blocks(length, self.arithmetic.depth)
-                    ahead = self._next_panel(start, words, column, is_last)
-                    tiles = self.tiles + number * len(ROWS)
-                    multiply_panel(
-                        function, tiles, self.rows, words, left, panel, result, start, ahead
-                    )
-                with function.when(p.right_mode == DOTS), function.loop(0, self.rows) as row:
-                    matrix = self._right_at(start, column)
-                    vector, target = (
-                        left.start + row * left.stride,
-                        result.start + row * result.stride,
-                    )
-                    function.call(
-                        p.dots, vector, matrix, p.right_column_stride, count, length, target
-                    )
-                with function.when(is_last & ~in_place):
-                    self._finish(sums.value, column, count)
+            with function.loop(self.first, self.last, p.span) as column:
+                count = (self.last - column).smaller(p.span)
+                with function.when(p.by_row == 0):
+                    self._by_tiles(left, column, count, sums.value)
+                with function.when(p.by_row != 0):
+                    self._by_rows(left, column, count, sums.value)
                 sums.value = sums.value + p.sums_step
+
+    def _by_rows(self, left: Matrix, column: Vector, count: Vector, sums: Pointer) -> None:
+        function, p = self.function, self.p
+        matrix = self._right_at(self.start, column)
+        with function.loop(0, self.rows) as row:
+            vector = left.start + row * left.stride
+            function.call(p.by_row, vector, matrix, p.by_row_stride, count, p.depth, sums)
+            self._finish(sums, row, row + 1, column, count)
+
+    def _by_tiles(self, left: Matrix, column: Vector, count: Vector, sums: Pointer) -> None:
+        function, p, arithmetic = self.function, self.p, self.arithmetic
+        number, covered = tile_choice(function, arithmetic, count)
+        tiles = self.tiles + number * len(ROWS)
+        # Tiles store whole vectors, so a ragged edge goes by way of the scratch memory too.
+        in_place = (p.epilogue == 0) & (count == covered)
+        result = Matrix(
+            sums.unless(in_place, self.result + column),
+            select(in_place, p.result_stride, self.width),
+        )
+        lookahead = Lookahead(function)
+        with function.when(p.looks_ahead != 0):
+            self._look_ahead(lookahead, column, in_place)
+        # All strips but the last are whole turns long, so they take as many as one long one.
+        cursor = lookahead.cursor(turns_of(self.rows, self._words(self.stop - self.start)))
+        with function.loop(self.start, self.stop.larger(1), p.strip_depth) as start:
+            length, skipped = (
+                (self.stop - start).smaller(p.strip_depth),
+                self._words(start - self.start),
+            )
+            strip = self._strip(start, length, column, count, covered)
+            rows = left._replace(start=left.start + skipped * left.apart)
+            ahead = cursor.after(turns_of(self.rows, skipped))
+            multiply_panel(
+                function, tiles, self.rows, self._words(length), rows, strip, result, start, ahead
+            )
+        with function.when((self.stop == p.depth) & ~in_place):
+            self._finish(sums, function.integer(0), self.rows, column, count)
+
+    def _words(self, length: Vector) -> Vector:
+        return _blocks(length, self.arithmetic.depth)
 
     def _left_rows(self, start: Vector, length: Vector) -> Matrix:
         function, p, arithmetic = self.function, self.p, self.arithmetic
@@ -175,12 +153,12 @@ class _Driver:
             + (start * p.right_depth_stride + column * p.right_column_stride) * p.right_bytes
         )
 
-    def _panel(
+    def _strip(
         self, start: Vector, length: Vector, column: Vector, count: Vector, covered: Vector
     ) -> Matrix:
         function, p, arithmetic = self.function, self.p, self.arithmetic
         corner, stride = self._right_at(start, column), self.width * arithmetic.depth
-        packed = (self.scratch + p.panel_start).to(arithmetic.right)
+        packed = (self.scratch + p.strip_start).to(arithmetic.right)
         lies = (p.right_mode == AS_IT_LIES) & (count == covered)
         packs = ~lies & (p.right_mode != PACKED_BEFORE)
         with function.when(packs):
@@ -193,51 +171,64 @@ class _Driver:
             select(lies, p.right_depth_stride, stride),
         )
 
-    def _next_panel(self, start: Vector, words: Vector, column: Vector, is_last: Vector) -> Ahead:
-        """What the tiles of this panel should prefetch."""
+    def _look_ahead(self, lookahead: Lookahead, column: Vector, in_place: Vector) -> None:
+        """List the strips from this panel's second to the next panel's first, and its results."""
+        function, p = self.function, self.p
+        # After a block's last panel comes a deeper block, or else the next task.
+        ends = column + self.width >= self.last
+        deeper, beside = ends & (self.stop < p.depth), column + self.width < p.columns
+        next_top = select(deeper | beside, self.top, self.top + self.rows)
+        next_column = select(deeper, self.first, select(beside, column + self.width, 0))
+        next_start = select(deeper, self.stop, select(ends, 0, self.start))
+        count = (p.columns - next_column).smaller(self.width)
+
+        second = self.start + p.strip_depth
+        with function.when(second < self.stop):
+            self._list_right(lookahead, second, column, self.stop - second, count)
+        # In a dense array, the next matrix of a batch starts where this one ends.
+        start = select(next_top == p.rows, p.depth, next_start)
+        self._list_right(lookahead, start, next_column, p.strip_depth.smaller(p.depth), count)
+
+        is_due = in_place | (next_start + p.block_depth >= p.depth)
+        with function.when(is_due), function.loop(0, p.streams) as number:
+            fields = self.parameters + p.streams_start + number * len(Stream._fields)
+            slot, offset, batch_stride, row_stride, item = load_fields(Stream, fields)[0]
+            offset += self.batch * batch_stride + next_top * row_stride + next_column
+            corner = function.pointer((self.buffers + slot).load()) + offset * item
+            lookahead.add(corner, row_stride * item, self.rows, count * item)
+
+    def _list_right(
+        self, lookahead: Lookahead, start: Vector, column: Vector, length: Vector, count: Vector
+    ) -> None:
         p = self.p
-        wraps = column + self.width >= self.last
-        next_start = select(wraps, select(is_last, 0, start + p.block_depth), start)
-        following = self._right_at(
-            next_start, select(wraps & ~is_last, self.first, column + self.width)
+        is_packed = p.right_mode == PACKED_BEFORE
+        by_rows, count = (
+            is_packed | (p.right_column_stride == 1),
+            select(is_packed, self.width, count),
         )
-        # A packed panel is one run of memory, which the tiles share out evenly among themselves.
-        word_bytes = self.width * self.arithmetic.depth * self.arithmetic.right.itemsize
-        tiles = _blocks(self.rows, ROWS[0]).to(dtypes.int32)
-        share = ((tiles + (word_bytes - 1)) // tiles).to(dtypes.int64).smaller(64)
-        # Otherwise each tile fetches a line of every row, or all of one column.
-        by_rows = p.right_column_stride == 1
-        step = select(by_rows, p.right_depth_stride * p.right_bytes, p.right_bytes)
-        tile_step = select(by_rows, 64, p.right_column_stride * p.right_bytes)
-        before = p.right_mode == PACKED_BEFORE
-        helpers = select(before | ~by_rows, self.rows, -(-word_bytes // 64) * ROWS[0])
-        return Ahead(
-            following,
-            select(before, share, step),
-            select(before, share * words, tile_step),
-            helpers,
+        lookahead.add(
+            self._right_at(start, column),
+            select(by_rows, p.right_depth_stride, p.right_column_stride) * p.right_bytes,
+            select(by_rows, length, count),
+            select(by_rows, count, length) * p.right_bytes,
         )
 
-    def _finish(self, sums: Pointer, column: Vector, count: Vector) -> None:
+    def _finish(
+        self, sums: Pointer, top: Vector, bottom: Vector, column: Vector, count: Vector
+    ) -> None:
+        """Give some rows of sums to the epilogue, or copy them into the result."""
         function, p = self.function, self.p
         with function.when(p.epilogue != 0):
             first = column + self.batch * p.group_columns
             function.call(
                 p.epilogue,
-                *(
-                    self.buffers + 4,
-                    self.parameters + p.epilogue_start,
-                    select(p.group_columns == 0, self.batch, 0),
-                ),
-                *(self.top, self.top + self.rows, first, first + count, sums, self.width),
+                *(self.buffers + 4, self.parameters + p.epilogue_start),
+                select(p.group_columns == 0, self.batch, 0),
+                *(self.top + top, self.top + bottom, first, first + count, sums, self.width),
             )
-        with function.when(p.epilogue == 0), function.loop(0, self.rows) as row:
-            copy_run(
-                function,
-                self.result + row * p.result_stride + column,
-                sums + row * self.width,
-                count,
-            )
+        with function.when(p.epilogue == 0), function.loop(top, bottom) as row:
+            target = self.result + row * p.result_stride + column
+            copy_run(function, target, sums + (row - top) * self.width, count)
 
 
 def _blocks(total: Vector, size: Vector | int) -> Vector:

@@ -9,6 +9,7 @@ from fusile.backends.cpu.kernels import Launch
 from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates import packing
 from fusile.backends.cpu.templates.blocking import ROWS_FOR_DOTS, configurer
+from fusile.backends.cpu.templates.one_row import combination_module, dots_module
 from fusile.backends.cpu.templates.parameters import (
     address,
     batch_axes,
@@ -18,22 +19,24 @@ from fusile.backends.cpu.templates.parameters import (
 )
 from fusile.backends.cpu.templates.patches import Geometry, patches_module, spatial_axes
 from fusile.backends.cpu.templates.prepacking import (
-    MANY_ROWS,
     Prepack,
     configure_prepack,
     prepack_module,
+    rows_that_repay,
 )
-from fusile.backends.cpu.templates.product import (
+from fusile.backends.cpu.templates.product import product_module
+from fusile.backends.cpu.templates.product_parameters import (
     AS_IT_LIES,
     PACKED_BEFORE,
     PACKED_HERE,
     PATCHES,
     Product,
-    product_module,
+    Stream,
 )
-from fusile.backends.cpu.templates.tiles import Arithmetic, dots_module
+from fusile.backends.cpu.templates.tiles import Arithmetic
 from fusile.backends.cpu.templates.weights import cannot_saturate, packed_weights
 from fusile.dims import Shape, Size, ceil_divide, minimum, product
+from fusile.fusion.epilogues import streams_of
 from fusile.fusion.expressions import Buffer
 from fusile.fusion.indices import Placement, dense_strides
 from fusile.fusion.loops import Tuning
@@ -147,10 +150,10 @@ def _packed_now(right: Placement, weights: Placement, arithmetic: Arithmetic) ->
 
 
 def _packed_ahead(
-    step: TemplateStep, right: Placement, rows: Size, arithmetic: Arithmetic, pack: int
+    step: TemplateStep, right: Placement, is_needed: Size, arithmetic: Arithmetic, pack: int
 ) -> tuple[Launch, Placement]:
     panels, batches = _as_panels(right, arithmetic), _distinct_batches(right)
-    panels.buffer.count *= minimum(rows // MANY_ROWS, 1)
+    panels.buffer.count *= is_needed
     axes = batch_axes(batches, right.strides)
     parameters = Prepack(
         batches=product(batches),
@@ -165,8 +168,26 @@ def _packed_ahead(
         pack=pack,
     )
     code, buffers = routine(prepack_module, arithmetic.right), [right.buffer, panels.buffer]
-    sizes = (rows, *parameters, *axes)
+    sizes = (is_needed, *parameters, *axes)
     return Launch("pack", code, buffers, sizes, configure_prepack, [step.node.inputs[1]], 0), panels
+
+
+def _streams(step: TemplateStep, result: Placement, buffers: list[Buffer]) -> list[Size]:
+    """The fields of a `Stream` for each array that is worth fetching ahead."""
+    rows, columns = result.shape[-2:]
+    streams = (
+        streams_of(step.epilogue)
+        if step.epilogue
+        else [(result.buffer, 0, rows * columns, result.strides[-2])]
+    )
+    fields: list[Size] = []
+    for buffer, offset, batch_stride, row_stride in streams:
+        # The groups of a convolution lie side by side.
+        batch_stride = columns if step.node.primitive is primitives.conv else batch_stride
+        fields += Stream(
+            buffers.index(buffer), offset, batch_stride, row_stride, buffer.dtype.itemsize
+        )
+    return fields
 
 
 def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
@@ -184,7 +205,7 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         pack_left = address(patches_module, arithmetic.total, step.node.spec.ndim - 2)
     else:
         pack_left = address(packing.rows_module, left.buffer.dtype, arithmetic.left)
-    pack_right = dots = 0
+    pack_right = 0
     if weights is not None:
         right, right_mode = _packed_now(right, weights, arithmetic), PACKED_BEFORE
     elif arithmetic.depth > 1:
@@ -192,21 +213,28 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
     else:
         right_mode = AS_IT_LIES if right.buffer.dtype == arithmetic.right else PACKED_HERE
         pack_right = address(packing.rows_module, right.buffer.dtype, arithmetic.right)
-        if right.strides[-2] == 1 and (tuning.known(rows) or 0) <= ROWS_FOR_DOTS:
-            dots = address(dots_module, arithmetic.total)
 
-    tiles = tile_table(
-        arithmetic,
-        rows if tuning.specialize and isinstance(rows, int) else None,
-        [tuning.known(columns)],
-    )
+    fixed_rows = rows if tuning.specialize and isinstance(rows, int) else None
+    by_row = 0
+    if arithmetic.depth == 1 and right_mode != PACKED_HERE:
+        if right_mode == PACKED_BEFORE or right.strides[-1] == 1:
+            by_row = address(combination_module, arithmetic.total) if (fixed_rows or 1) == 1 else 0
+        elif right.strides[-2] == 1 and (fixed_rows or 0) <= ROWS_FOR_DOTS:
+            by_row = address(dots_module, arithmetic.total)
+    tiles = tile_table(arithmetic, fixed_rows, [tuning.known(columns)])
     launches, panels = [], right
-    if weights is None and arithmetic.depth == 1 and (tuning.known(rows) or MANY_ROWS) >= MANY_ROWS:
-        launch, panels = _packed_ahead(step, right, rows, arithmetic, pack_right)
+    enough = rows_that_repay(only_copies=right_mode == AS_IT_LIES and right.strides[-1] == 1)
+    if weights is None and arithmetic.depth == 1 and (tuning.known(rows) or enough) >= enough:
+        launch, panels = _packed_ahead(
+            step, right, minimum(rows // enough, 1), arithmetic, pack_right
+        )
         launches.append(launch)
     axes = batch_axes(tuple(batch), left.strides, right.strides, result.strides, panels.strides)
     helpers, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
-    geometry_start = len(Product._fields) + len(tiles) + len(axes)
+    buffers = [left.buffer, right.buffer, step.writes[0], panels.buffer, *extra_buffers]
+    streams = _streams(step, result, buffers)
+    streams_start = len(Product._fields) + len(tiles) + len(axes)
+    geometry_start = streams_start + len(streams)
     parameters = Product(
         rows=rows,
         columns=columns,
@@ -222,21 +250,23 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         result_stride=result.strides[-2],
         group_columns=columns if is_convolution else 0,
         batch_axes=len(axes) // 5,
-        packed_ahead=len(launches),
+        packed_ahead=enough * len(launches),
         pack_left=pack_left,
         pack_right=pack_right,
-        dots=dots,
+        by_row=by_row,
         epilogue=helpers[0].addresses["epilogue"] if helpers else 0,
         geometry_start=geometry_start,
         epilogue_start=geometry_start + len(geometry),
+        streams_start=streams_start,
+        streams=len(streams) // len(Stream._fields),
         left_mode=left_mode,
         right_mode=right_mode,
     )
     launch = Launch(
         step.node.primitive.name,
         routine(product_module, arithmetic),
-        [left.buffer, right.buffer, step.writes[0], panels.buffer, *extra_buffers],
-        (product(batch), *parameters, *tiles, *axes, *geometry, *extra),
+        buffers,
+        (product(batch), *parameters, *tiles, *axes, *streams, *geometry, *extra),
         configurer(arithmetic),
         step.nodes,
         flops=product((2, *batch, rows, columns, depth)),

@@ -9,14 +9,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fusile.backends.cpu.builder import Function, Module
-from fusile.backends.cpu.folds import fold_pieces
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
+from fusile.backends.cpu.templates.lookahead import Cursor
 from fusile.backends.cpu.vectors import Vector, multiply_add, select
 from fusile.ir import DType, dtypes
 
 ROWS = (6, 4, 2, 1)
-_AHEAD_BYTES, _UNROLLED = 512, 4
+_AHEAD_BYTES = 512
+# A turn of the lookahead takes this many words.
+TURN = 4
 _word = dtypes.int64
 
 
@@ -39,6 +41,18 @@ class Arithmetic(NamedTuple):
     def panel_columns(self, target: Target) -> int:
         """How many columns a whole panel has."""
         return self.vectors(target)[0] * target.lanes(self.total)
+
+
+class Matrix(NamedTuple):
+    """Rows in memory: where the first starts, their stride, and the stride within one."""
+
+    start: Pointer
+    stride: Vector | int
+    apart: Vector | int = 1
+
+    def from_row(self, row: Vector) -> tuple[Pointer, Vector | int]:
+        """The start of a row, and the stride."""
+        return self.start + row * self.stride, self.stride
 
 
 def _multiply_pairs(left: Vector, right: Vector) -> Vector:
@@ -69,127 +83,93 @@ def _add_products(arithmetic: Arithmetic, word: Vector, column: Vector, total: V
     return total + _multiply_pairs(pairs, pairs.like(1))
 
 
-def tile_module(target: Target, arithmetic: Arithmetic, rows: int, vectors: int) -> Module:
-    """``routine(left, stride, panel, stride, result, stride, ahead, step, words, apart, adds)``.
+class _Tile:
+    """The routine that runs tiles of one shape down the rows, for as long as they fit."""
 
-    The words of a left row are ``apart`` from each other. It stores the tile, or adds it if
-    ``adds`` is not zero. Meanwhile it fetches a cache line at ``ahead`` for each word, moving on by
-    ``step`` bytes, so that the next panel is there in time.
-    """
-    module, total = Module(target), arithmetic.total
-    walks = [
-        kind
-        for dtype in (total, arithmetic.right, total, dtypes.uint8)
-        for kind in ([dtype], _word)
-    ]
-    function = module.function("routine", *walks, _word, _word, _word)
-    left, left_stride, panel, panel_stride, result, result_stride = function.arguments[:6]
-    ahead, step, words, apart, adds = function.arguments[6:]
-    lanes = target.lanes(total)
-    span = lanes * arithmetic.depth
-    zero = function.constant(0, total, lanes)
-    sums = [[function.variable(zero) for _ in range(vectors)] for _ in range(rows)]
-    starts = [(left + left_stride * row).opaque() for row in range(rows)]
-    places = [
-        [result + result_stride * row + lanes * column for column in range(vectors)]
-        for row in range(rows)
-    ]
-    for row_places in places:
-        for place in row_places[:: 64 // target.vector_bytes]:
-            place.prefetch(write=True)
-    for start in starts:
-        (start + left_stride * rows).prefetch()
-    current, fetched, depth = (function.variable(x) for x in (panel, ahead, 0))
-    line_starts = range(0, vectors * span * arithmetic.right.itemsize, 64)
+    def __init__(self, module: Module, arithmetic: Arithmetic, rows: int, vectors: int) -> None:
+        total = arithmetic.total
+        walks = [kind for dtype in (total, arithmetic.right, total) for kind in ([dtype], _word)]
+        function = module.function("routine", *walks, [_word], *[_word] * 6, returns=_word)
+        self.function, self.arithmetic = function, arithmetic
+        self.rows, self.vectors, self.lanes = rows, vectors, module.target.lanes(total)
+        self.span = self.lanes * arithmetic.depth
+        left, left_stride, panel, panel_stride, result, result_stride = function.arguments[:6]
+        self.cursor = Cursor(*function.arguments[6:9])
+        limit, words, apart, adds = function.arguments[9:]
+        done, self.place = function.variable(0), function.variable(self.cursor.place)
+        with function.repeat() as again:
+            zero = function.constant(0, total, self.lanes)
+            self.sums = [[function.variable(zero) for _ in range(vectors)] for _ in range(rows)]
+            first = left + done.value * left_stride
+            self.starts = [(first + left_stride * row).opaque() for row in range(rows)]
+            for start in self.starts:
+                (start + left_stride * rows).prefetch()
+            self._multiply(Matrix(panel, panel_stride), apart, words)
+            self._store(Matrix(result + done.value * result_stride, result_stride), adds)
+            done.value = done.value + rows
+            again.value = done.value + rows <= limit
+        function.finish(done.value)
 
-    def take_word(row_of_panel: Pointer, offset: int, wanted: Pointer) -> None:
-        columns = [(row_of_panel + span * column).load(span) for column in range(vectors)]
+    def _multiply(self, panel: Matrix, apart: Vector, words: Vector) -> None:
+        function, width = self.function, self.vectors * self.span
+        item = self.arithmetic.total.itemsize
+        current, depth = function.variable(panel.start), function.variable(0)
+        # Dense operands are addressed by constants, so nearly all instructions are the work.
+        done: Vector | int = 0
+        if self.rows == ROWS[0] and self.arithmetic.depth == 1:
+            done = select((apart == 1) & (panel.stride == width), words & -TURN, 0)
+            with function.when(done > 0), function.repeat() as again:
+                lines = self._take_turn()
+                for word in range(TURN):
+                    for line in lines[word::TURN]:
+                        line.prefetch(level=2)
+                    self._take_word(current.value + word * width, depth.value + word * item)
+                depth.value = (depth.value + TURN * item).opaque()
+                current.value = (current.value + TURN * width).opaque()
+                again.value = depth.value < done * item
+        with function.loop(done, words) as index:
+            with function.when(index & (TURN - 1) == 0):
+                for line in self._take_turn():
+                    line.prefetch(level=2)
+            self._take_word(current.value, depth.value)
+            current.value = current.value + panel.stride
+            depth.value = (depth.value + apart * item).opaque()
+
+    def _take_turn(self) -> list[Pointer]:
+        cursor = self.cursor._replace(place=self.place.value)
+        self.place.value = cursor.after(1).place
+        return cursor.lines()
+
+    def _take_word(self, row_of_panel: Pointer, offset: Vector) -> None:
+        arithmetic, span = self.arithmetic, self.span
+        columns = [(row_of_panel + span * column).load(span) for column in range(self.vectors)]
         # Few rows do little with each line of the panel, so they would wait for memory.
-        for line in line_starts if rows < ROWS[0] else ():
-            (row_of_panel.to(dtypes.uint8) + (line + _AHEAD_BYTES)).prefetch()
-        wanted.prefetch(level=2)
-        for start, row_sums in zip(starts, sums):
-            word = ((start.to(dtypes.uint8) + depth.value).to(total) + offset).load()
+        if self.rows < ROWS[0]:
+            for line in range(0, self.vectors * span * arithmetic.right.itemsize, 64):
+                (row_of_panel.to(dtypes.uint8) + (line + _AHEAD_BYTES)).prefetch()
+        for start, row_sums in zip(self.starts, self.sums):
+            word = (start.to(dtypes.uint8) + offset).to(arithmetic.total).load()
             for column, running in zip(columns, row_sums):
                 running.value = _add_products(arithmetic, word, column, running.value)
 
-    # Dense operands are addressed by constants, which leaves hardly an instruction but the work.
-    done: Vector | int = 0
-    if rows == ROWS[0] and arithmetic.depth == 1:
-        done = select((apart == 1) & (panel_stride == vectors * span), words & -_UNROLLED, 0)
-        steps = [(step * offset).opaque() if offset else 0 for offset in range(_UNROLLED + 1)]
-        with function.when(done > 0), function.repeat() as again:
-            for offset in range(_UNROLLED):
-                take_word(
-                    current.value + offset * vectors * span, offset, fetched.value + steps[offset]
-                )
-            current.value = (current.value + _UNROLLED * vectors * span).opaque()
-            fetched.value = (fetched.value + steps[-1]).opaque()
-            depth.value = (depth.value + _UNROLLED * total.itemsize).opaque()
-            again.value = depth.value < done * total.itemsize
-    with function.loop(done, words):
-        take_word(current.value, 0, fetched.value)
-        current.value, fetched.value = current.value + panel_stride, fetched.value + step
-        depth.value = (depth.value + apart * total.itemsize).opaque()
-    pairs = [pair for row in zip(places, sums) for pair in zip(*row)]
-    with function.when(adds != 0):
+    def _store(self, result: Matrix, adds: Vector) -> None:
+        pairs = [
+            (result.start + result.stride * row + self.lanes * column, running)
+            for row, row_sums in enumerate(self.sums)
+            for column, running in enumerate(row_sums)
+        ]
+        with self.function.when(adds != 0):
+            for place, running in pairs:
+                running.value = running.value + place.load(self.lanes)
         for place, running in pairs:
-            running.value = running.value + place.load(lanes)
-    for place, running in pairs:
-        place.store(running.value)
+            place.store(running.value)
+
+
+def tile_module(target: Target, arithmetic: Arithmetic, rows: int, vectors: int) -> Module:
+    """The routine for one shape of tile, which :func:`multiply_panel` calls."""
+    module = Module(target)
+    _Tile(module, arithmetic, rows, vectors)
     return module
-
-
-def dots_module(target: Target, dtype: DType) -> Module:
-    """``routine(vector, matrix, stride, count, length, result)``: dot products with matrix rows.
-
-    It serves one row against a transposed right operand, which would cost more to pack than to use.
-    """
-    module, lanes, together = Module(target), target.lanes(dtype), 4
-    function = module.function("routine", [dtype], [dtype], _word, _word, _word, [dtype])
-    vector, matrix, stride, count, length, result = function.arguments
-    whole = length & -lanes
-    # Rows far apart, so that each is a long stream of its own for the prefetcher.
-    apart = (count + (together - 1)) // together
-    with function.loop(0, apart) as first:
-        rows = [(first + apart * part).smaller(count - 1) for part in range(together)]
-        sums = [function.variable(function.constant(0, dtype, lanes)) for _ in rows]
-
-        def take(index: Vector, mask: Vector | None) -> None:
-            x = (vector + index).load(lanes, mask)
-            for row, total in zip(rows, sums):
-                total.value = multiply_add(
-                    x, (matrix + row * stride + index).load(lanes, mask), total.value
-                )
-
-        with function.loop(0, whole, lanes) as index:
-            take(index, None)
-        with function.when(whole < length):
-            take(whole, function.first_lanes(length - whole, lanes))
-        for row, total in zip(rows, sums):
-            (result + row).store(fold_pieces(total.value, 1, Vector.__add__))
-    return module
-
-
-class Matrix(NamedTuple):
-    """Rows in memory: where the first starts, their stride, and the stride within one."""
-
-    start: Pointer
-    stride: Vector | int
-    apart: Vector | int = 1
-
-    def from_row(self, row: Vector) -> tuple[Pointer, Vector | int]:
-        """The start of a row, and the stride."""
-        return self.start + row * self.stride, self.stride
-
-
-class Ahead(NamedTuple):
-    """What tiles prefetch: where, the step for each word and each tile, and in how many rows."""
-
-    start: Pointer
-    step: Vector | int
-    tile_step: Vector | int
-    rows: Vector | int
 
 
 def tile_choice(
@@ -211,25 +191,29 @@ def multiply_panel(
     panel: Matrix,
     result: Matrix,
     adds: Vector | int,
-    ahead: Ahead | None = None,
+    cursor: Cursor,
 ) -> None:
-    """Run tiles down the rows. ``tiles`` holds a routine for each of `ROWS`."""
-    start, step, tile_step, fetching_rows = ahead or Ahead(panel.start.to(dtypes.uint8), 0, 0, 0)
-    row, fetched = function.variable(0), function.variable(start)
+    """Run tiles down the rows. ``tiles`` holds a routine for each of `ROWS`.
+
+    They store their sums, or add them if ``adds`` is not zero, and take `turns_of` the cursor.
+    """
+    row = function.variable(0)
     with function.repeat() as again:
         remaining = rows - row.value
         number = sum(((remaining < height).to(_word) for height in ROWS[:-1]), function.integer(0))
-        own_step = select(row.value < fetching_rows, function.integer(step), 0)
-        walks = (
-            *left.from_row(row.value),
-            *panel[:2],
-            *result.from_row(row.value),
-            fetched.value,
-            own_step,
+        walks = (*left.from_row(row.value), *panel[:2], *result.from_row(row.value))
+        own = cursor.after(turns_of(row.value, words))
+        row.value = row.value + function.call(
+            (tiles + number).load(), *walks, *own, remaining, words, left.apart, adds, returns=_word
         )
-        function.call((tiles + number).load(), *walks, words, left.apart, adds)
-        row.value = row.value + (function.table(ROWS, _word) + number).load()
-        fetched.value = fetched.value + tile_step
         again.value = row.value < rows
     row.finish()
-    fetched.finish()
+
+
+def turns_of(rows: Vector, words: Vector) -> Vector:
+    """How many turns of the lookahead :func:`multiply_panel` takes."""
+    whole = rows // ROWS[0]
+    rest = rows - whole * ROWS[0]
+    # The other heights are the powers of two, so the rest takes a tile for each of its bits.
+    tiles = sum(((rest & height != 0).to(_word) for height in ROWS[1:]), whole)
+    return tiles * ((words + (TURN - 1)) // TURN)

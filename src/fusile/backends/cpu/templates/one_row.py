@@ -1,0 +1,83 @@
+"""Products of a single row, which only stream the matrix through the processor.
+
+Memory is fastest when it is read in several places at once, so both routines take rows that lie
+far apart. Each is ``routine(vector, matrix, stride, count, length, result)``, and makes ``count``
+results from a vector of ``length`` elements.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from fusile.backends.cpu.builder import Function, Module
+from fusile.backends.cpu.folds import fold_pieces
+from fusile.backends.cpu.target import Target
+from fusile.backends.cpu.templates.packing import clear
+from fusile.backends.cpu.vectors import Vector, multiply_add
+from fusile.ir import DType, dtypes
+
+_STREAMS, _AHEAD_BYTES = 8, 256
+
+
+def _routine(module: Module, dtype: DType) -> Function:
+    return module.function("routine", [dtype], [dtype], *[dtypes.int64] * 3, [dtype])
+
+
+def _in_vectors(
+    function: Function, count: Vector, lanes: int, take: Callable[[Vector, Vector | None], None]
+) -> None:
+    whole = count & -lanes
+    with function.loop(0, whole, lanes) as index:
+        take(index, None)
+    with function.when(whole < count):
+        take(whole, function.first_lanes(count - whole, lanes))
+
+
+def dots_module(target: Target, dtype: DType) -> Module:
+    """The dot product with each row of the matrix: a row times a transposed operand."""
+    module, lanes, together = Module(target), target.lanes(dtype), _STREAMS // 2
+    function = _routine(module, dtype)
+    vector, matrix, stride, count, length, result = function.arguments
+    apart = (count + (together - 1)) // together
+    with function.loop(0, apart) as first:
+        rows = [(first + apart * part).smaller(count - 1) for part in range(together)]
+        sums = [function.variable(function.constant(0, dtype, lanes)) for _ in rows]
+
+        def take(index: Vector, mask: Vector | None) -> None:
+            x = (vector + index).load(lanes, mask)
+            for row, total in zip(rows, sums):
+                line = (matrix + row * stride + index).load(lanes, mask)
+                total.value = multiply_add(x, line, total.value)
+
+        _in_vectors(function, length, lanes, take)
+        for row, total in zip(rows, sums):
+            (result + row).store(fold_pieces(total.value, 1, Vector.__add__))
+    return module
+
+
+def combination_module(target: Target, dtype: DType) -> Module:
+    """The sum of the matrix's rows, weighted by the vector. It writes whole vectors of results."""
+    module, lanes = Module(target), target.lanes(dtype)
+    function = _routine(module, dtype)
+    vector, matrix, stride, count, length, result = function.arguments
+
+    def add(rows: list[Vector]) -> None:
+        weights = [(vector + row).load().splat(lanes) for row in rows]
+        starts = [(matrix + row * stride).opaque() for row in rows]
+
+        def take(index: Vector, mask: Vector | None) -> None:
+            total = function.constant(0, dtype, lanes)
+            for weight, start in zip(weights, starts):
+                (start + index + _AHEAD_BYTES // dtype.itemsize).prefetch()
+                total = multiply_add(weight, (start + index).load(lanes, mask), total)
+            (result + index).store((result + index).load(lanes) + total)
+
+        _in_vectors(function, count, lanes, take)
+
+    clear(function, result, count)
+    apart = length // _STREAMS
+    with function.loop(0, apart) as first:
+        add([first + apart * part for part in range(_STREAMS)])
+    with function.loop(apart * _STREAMS, length) as row:
+        add([row])
+    return module
