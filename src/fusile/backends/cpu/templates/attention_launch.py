@@ -76,7 +76,8 @@ def launch_attention(step: TemplateStep, tuning: Tuning) -> Launch:
     tiles = tile_table(
         arithmetic,
         rows,
-        [count if tuning.specialize and isinstance(count, int) else None, tuning.known(value_size)],
+        count if tuning.specialize and isinstance(count, int) else None,
+        tuning.known(value_size),
     )
     axes = batch_axes(tuple(batch), query.strides, keys.strides, values.strides, result.strides)
     helpers, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)

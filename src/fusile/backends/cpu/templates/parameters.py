@@ -11,7 +11,7 @@ from fusile.backends.cpu.builder import Function, Module
 from fusile.backends.cpu.kernels import compiled_epilogue
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import host_target
-from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic, tile_module
+from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic, height_for, tile_module
 from fusile.backends.cpu.transposes import transposer
 from fusile.backends.cpu.vectors import Vector
 from fusile.dims import Shape, Size
@@ -45,22 +45,21 @@ def address(build: Callable[..., Module], *arguments: Any) -> int:
     return routine(build, *arguments).addresses["routine"]
 
 
-def tile_table(
-    arithmetic: Arithmetic, rows: int | None, columns: Sequence[int | None]
-) -> list[int]:
+@functools.cache
+def tile_table(arithmetic: Arithmetic, rows: int | None, *columns: int | None) -> list[int]:
     """Addresses by width and then height, of the tiles that these sizes, if known, need."""
     target = host_target()
     lanes, widths = target.lanes(arithmetic.total), arithmetic.vectors(target)
-    heights, left = set(ROWS if rows is None else ()), rows or 0
-    for height in ROWS:
-        heights.update([height] * (left >= height))
-        left %= height
+    heights = set(ROWS)
+    if rows is not None:
+        edge = (rows - 1) % ROWS[0] + 1
+        heights = {min(x for x in ROWS if x >= edge), *[ROWS[0]] * (rows > edge)}
     needed = set(widths if None in columns else ())
     for count in filter(None, columns):
         edge = (count - 1) % (widths[0] * lanes) + 1
         needed.update([widths[0]] * (count > edge), [min(w for w in widths if w * lanes >= edge)])
     return [
-        address(tile_module, arithmetic, height, width)
+        address(tile_module, arithmetic, height_for(height, width, target), width)
         if height in heights and width in needed
         else 0
         for width in widths

@@ -221,7 +221,7 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
             by_row = address(combination_module, arithmetic.total) if (fixed_rows or 1) == 1 else 0
         elif right.strides[-2] == 1 and (fixed_rows or 0) <= ROWS_FOR_DOTS:
             by_row = address(dots_module, arithmetic.total)
-    tiles = tile_table(arithmetic, fixed_rows, [tuning.known(columns)])
+    tiles = tile_table(arithmetic, fixed_rows, tuning.known(columns))
     launches, panels = [], right
     enough = rows_that_repay(only_copies=right_mode == AS_IT_LIES and right.strides[-1] == 1)
     if weights is None and arithmetic.depth == 1 and (tuning.known(rows) or enough) >= enough:

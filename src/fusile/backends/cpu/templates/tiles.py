@@ -15,7 +15,7 @@ from fusile.backends.cpu.templates.lookahead import Cursor
 from fusile.backends.cpu.vectors import Vector, multiply_add, select
 from fusile.ir import DType, dtypes
 
-ROWS = (6, 4, 2, 1)
+ROWS = (6, 4, 2)
 _AHEAD_BYTES = 512
 # A turn of the lookahead takes this many words.
 TURN = 4
@@ -41,6 +41,11 @@ class Arithmetic(NamedTuple):
     def panel_columns(self, target: Target) -> int:
         """How many columns a whole panel has."""
         return self.vectors(target)[0] * target.lanes(self.total)
+
+
+def height_for(rows: int, vectors: int, target: Target) -> int:
+    """The height of the tile that does so many rows. Narrow ones gain too little by being low."""
+    return rows if vectors == (4 if target.registers == 32 else 2) else ROWS[0]
 
 
 class Matrix(NamedTuple):
@@ -84,7 +89,10 @@ def _add_products(arithmetic: Arithmetic, word: Vector, column: Vector, total: V
 
 
 class _Tile:
-    """The routine that runs tiles of one shape down the rows, for as long as they fit."""
+    """The routine that runs tiles of one shape down the rows, for as long as they fit.
+
+    With fewer rows than it is high, a tile does the last one several times.
+    """
 
     def __init__(self, module: Module, arithmetic: Arithmetic, rows: int, vectors: int) -> None:
         total = arithmetic.total
@@ -97,15 +105,21 @@ class _Tile:
         self.cursor = Cursor(*function.arguments[6:9])
         limit, words, apart, adds = function.arguments[9:]
         done, self.place = function.variable(0), function.variable(self.cursor.place)
+        last = limit - 1
+        numbers = [last.smaller(row) for row in range(1, rows)]
+        left_offsets, result_offsets = (
+            [0, *(stride * row for row in numbers)] for stride in (left_stride, result_stride)
+        )
         with function.repeat() as again:
             zero = function.constant(0, total, self.lanes)
             self.sums = [[function.variable(zero) for _ in range(vectors)] for _ in range(rows)]
             first = left + done.value * left_stride
-            self.starts = [(first + left_stride * row).opaque() for row in range(rows)]
+            self.starts = [(first + offset).opaque() for offset in left_offsets]
             for start in self.starts:
                 (start + left_stride * rows).prefetch()
             self._multiply(Matrix(panel, panel_stride), apart, words)
-            self._store(Matrix(result + done.value * result_stride, result_stride), adds)
+            first = result + done.value * result_stride
+            self._store([first + offset for offset in result_offsets], adds)
             done.value = done.value + rows
             again.value = done.value + rows <= limit
         function.finish(done.value)
@@ -152,10 +166,10 @@ class _Tile:
             for column, running in zip(columns, row_sums):
                 running.value = _add_products(arithmetic, word, column, running.value)
 
-    def _store(self, result: Matrix, adds: Vector) -> None:
+    def _store(self, starts: list[Pointer], adds: Vector) -> None:
         pairs = [
-            (result.start + result.stride * row + self.lanes * column, running)
-            for row, row_sums in enumerate(self.sums)
+            (start + self.lanes * column, running)
+            for start, row_sums in zip(starts, self.sums)
             for column, running in enumerate(row_sums)
         ]
         with self.function.when(adds != 0):
@@ -200,7 +214,7 @@ def multiply_panel(
     row = function.variable(0)
     with function.repeat() as again:
         remaining = rows - row.value
-        number = sum(((remaining < height).to(_word) for height in ROWS[:-1]), function.integer(0))
+        number = sum(((remaining <= height).to(_word) for height in ROWS[1:]), function.integer(0))
         walks = (*left.from_row(row.value), *panel[:2], *result.from_row(row.value))
         own = cursor.after(turns_of(row.value, words))
         row.value = row.value + function.call(
@@ -212,8 +226,4 @@ def multiply_panel(
 
 def turns_of(rows: Vector, words: Vector) -> Vector:
     """How many turns of the lookahead :func:`multiply_panel` takes."""
-    whole = rows // ROWS[0]
-    rest = rows - whole * ROWS[0]
-    # The other heights are the powers of two, so the rest takes a tile for each of its bits.
-    tiles = sum(((rest & height != 0).to(_word) for height in ROWS[1:]), whole)
-    return tiles * ((words + (TURN - 1)) // TURN)
+    return (rows + (ROWS[0] - 1)) // ROWS[0] * ((words + (TURN - 1)) // TURN)
