@@ -134,9 +134,10 @@ def share_rooms(
             continue
         size = buffer.count * buffer.dtype.itemsize
         wanted = max(estimate(size), 1)
-        # The room freed last is still in the cache. One of a very different size would be wasted.
+        # Of the rooms that fit best, the one freed last is still in the cache. Taking any that is
+        # near in size would in the end make all of them large.
         fitting = (room for room in reversed(free) if wanted <= 4 * typical[room] <= 16 * wanted)
-        room = next(fitting, len(rooms))
+        room = min(fitting, key=lambda room: abs(typical[room] - wanted), default=len(rooms))
         if room == len(rooms):
             rooms.append(set())
             typical.append(0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -12,10 +13,11 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from fusile.onnx.errors import ModelError, printable
-from fusile.onnx.framing import parse_without_weights
+from fusile.onnx.framing import parse_without_weights, read_span
 from fusile.onnx.tensors import TensorReader
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
+Listener: TypeAlias = Callable[[onnx.ModelProto], None]
 
 # What other files start with: the offset, the bytes, and what to tell the user.
 _OTHER_FORMATS = (
@@ -38,30 +40,39 @@ _OTHER_FORMATS = (
 _FIRST_BYTE = b"\x08"
 
 
-def read_model(source: Source) -> tuple[onnx.ModelProto, TensorReader]:
-    """The parsed model, and the reader for its tensors."""
+def read_model(
+    source: Source, on_structure: Listener = lambda model: None
+) -> tuple[onnx.ModelProto, TensorReader]:
+    """The parsed model, and the reader for its tensors.
+
+    ``on_structure`` gets the model before its large weights are read.
+    """
     if isinstance(source, onnx.ModelProto):
         if not source.HasField("graph"):
             raise ModelError("the ModelProto has no graph")
+        on_structure(source)
         return source, TensorReader()
     if isinstance(source, bytes | bytearray | memoryview):
-        model, contents = _parse(io.BytesIO(source), "the data")
+        model, contents = _parse(io.BytesIO(source), "the data", on_structure)
         return model, TensorReader(None, contents)
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"load takes a path, bytes or a ModelProto, not {type(source).__name__}")
     path = Path(source)
     with path.open("rb") as file:
         stream = file if file.seekable() else io.BytesIO(file.read())
-        model, contents = _parse(stream, printable(path))
+        model, contents = _parse(stream, printable(path), on_structure)
     return model, TensorReader(path.absolute().parent, contents)
 
 
-def _parse(file: BinaryIO, what: str) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
+def _parse(
+    file: BinaryIO, what: str, on_structure: Listener
+) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     try:
-        model, contents = parse_without_weights(file)
+        model, spans = parse_without_weights(file)
         # The operator sets follow the graph, so a file that is cut between the two still parses.
         if model.HasField("graph") and model.opset_import:
-            return model, contents
+            on_structure(model)
+            return model, {name: read_span(file, *span) for name, span in spans.items()}
     except DecodeError:
         pass
     file.seek(0)

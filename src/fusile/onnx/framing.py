@@ -13,8 +13,10 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from fusile.ir import dtypes
+from fusile.runtime import pool
+
 _LARGE = 1 << 14
-_ALIGNMENT = 64
 # The way from a model to a tensor's bytes.
 _PATH = (
     onnx.ModelProto.GRAPH_FIELD_NUMBER,
@@ -24,15 +26,15 @@ _PATH = (
 _VARINT, _LENGTH, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 
 
-def parse_without_weights(file: BinaryIO) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
-    """The model, and by name the bytes that were left out of its initializers."""
-    model, contents = onnx.ModelProto(), {}
+def parse_without_weights(file: BinaryIO) -> tuple[onnx.ModelProto, dict[str, tuple[int, int]]]:
+    """The model, and by name where the bytes lie that were left out of its initializers."""
+    model, spans = onnx.ModelProto(), {}
     for graph in _merge_around(file, model, 0, file.seek(0, os.SEEK_END), _PATH[0]):
         for initializer in _merge_around(file, model.graph, *graph, _PATH[1]):
             tensor = model.graph.initializer.add()
-            for start, end in list(_merge_around(file, tensor, *initializer, _PATH[2])):
-                contents[tensor.name] = _read_aligned(file, start, end - start)
-    return model, contents
+            for span in list(_merge_around(file, tensor, *initializer, _PATH[2])):
+                spans[tensor.name] = span
+    return model, spans
 
 
 def _merge_around(
@@ -73,9 +75,11 @@ def _varint(file: BinaryIO) -> int:
     raise DecodeError("a number is cut short")
 
 
-def _read_aligned(file: Any, start: int, size: int) -> np.ndarray:
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    data = memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+def read_span(file: Any, start: int, end: int) -> np.ndarray:
+    """A stretch of the file, aligned."""
+    size = end - start
+    # From the pool, so that packing one weight can reuse the pages of another.
+    data = pool.shelf_for(size).lend((size,), dtypes.uint8)
     file.seek(start)
     if file.readinto(data) != size:
         raise DecodeError("the file ends inside a tensor")

@@ -18,6 +18,7 @@ from fusile.lazy.array import Array, read, wrap
 from fusile.lazy.concrete import eval
 from fusile.lazy.tracing import is_tracing, watch
 from fusile.onnx import rewrites, values
+from fusile.onnx.announcing import announce
 from fusile.onnx.compiled import CompiledCall, as_item
 from fusile.onnx.errors import InputError, ModelError, UnsupportedError, printable
 from fusile.onnx.files import Source, read_model
@@ -28,9 +29,11 @@ from fusile.onnx.support import find_unsupported
 from fusile.onnx.weights import Weights
 from fusile.runtime.backend import current_backend
 from fusile.runtime.caches import Cache
+from fusile.runtime.collector import no_collections
 from fusile.transforms.capture import capture
 
 
+@no_collections()
 def load(source: Source, *, strict: bool = True) -> Model:
     """Read an ONNX model from a path, from bytes or from an ``onnx.ModelProto``.
 
@@ -43,7 +46,7 @@ def load(source: Source, *, strict: bool = True) -> Model:
         ModelError: The file is damaged or is no ONNX model.
         UnsupportedError: With every operator and dtype of the model that fusile lacks.
     """
-    proto, tensors = read_model(source)
+    proto, tensors = read_model(source, announce)
     opsets = read_opsets(proto.opset_import)
     parser = Parser(opsets, tensors)
     graph = parser.graph(proto.graph)
@@ -224,6 +227,7 @@ class Model:
             call = self._calls.put(key, CompiledCall(functools.partial(self._run, outputs), ports))
         return call
 
+    @no_collections()
     def _run(self, outputs: tuple[str, ...], given: dict[str, values.Item]) -> list[Any]:
         constants = self._graph.constants
         nodes = rewrites.needed(self._graph.nodes, outputs)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextvars
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from fusile.dims import Symbol
-from fusile.ir import Graph
+from fusile.ir import DType, Graph, Primitive
 from fusile.runtime.dispatch import Rule, find_rule
 
 # Takes dense arrays. Gives dense arrays that share no memory with anything but a donated input.
@@ -73,6 +73,9 @@ class Backend:
         from fusile.runtime.interpreter import Interpreter
 
         return Interpreter(self, graph)
+
+    def anticipate(self, primitives: Collection[Primitive], dtype: DType) -> None:
+        """A hint that a large graph with these operations will be compiled soon."""
 
     def program(self, graph: Graph, options: Options = Options()) -> Program:  # noqa: B008
         """A program for any graph."""

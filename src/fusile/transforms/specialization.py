@@ -16,6 +16,7 @@ from fusile.lazy.tracing import Trace, trace_function
 from fusile.lazy.values import Value
 from fusile.ops.operands import as_array
 from fusile.runtime.backend import Backend, Options, Program
+from fusile.runtime.collector import no_collections
 from fusile.runtime.counters import totals
 from fusile.transforms.signature import ArrayForm, Static
 
@@ -126,6 +127,7 @@ class Specialization:
         inverse = tuple(map(form.axes.index, range(len(form.axes))))
         return view(placeholder, primitives.transpose, axes=inverse)
 
+    @no_collections()
     def compile(self, backend: Backend) -> Program:
         """The program. Sizes that the guards make equal are merged first, so that more fuses."""
         equalities = self.scope.equalities()

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 from fusile.backends.cpu import elementwise  # noqa: F401
 from fusile.backends.cpu.inline import Inline, inline, is_compiled
-from fusile.ir import Graph, Node, Primitive
+from fusile.ir import DType, Graph, Node, Primitive
 from fusile.ir import primitives as p
 from fusile.runtime.backend import Backend, Options, Program
 from fusile.runtime.checking import is_set
@@ -63,6 +64,12 @@ class CpuBackend(Backend):
             return reference.function(backend, primitive, *inputs, **params)
 
         return reference._replace(function=counted)
+
+    def anticipate(self, primitives: Collection[Primitive], dtype: DType) -> None:
+        with _compiling:
+            from fusile.backends.cpu.templates.anticipation import start_compiling
+
+            start_compiling(primitives, dtype)
 
     def compile(self, graph: Graph, options: Options) -> Program:
         with _compiling:

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from fusile.backends.cpu.program import CompiledProgram
@@ -19,6 +16,7 @@ from fusile.passes.attention import recognize_attention
 from fusile.passes.contractions import expand_contractions
 from fusile.passes.simplify import simplify
 from fusile.runtime.backend import Options
+from fusile.runtime.collector import no_collections
 from fusile.runtime.constants import fold_constants
 
 if TYPE_CHECKING:
@@ -27,19 +25,7 @@ if TYPE_CHECKING:
 _TEMPLATES = (p.matmul, p.conv, p.attention)
 
 
-@contextmanager
-def _no_collections() -> Iterator[None]:
-    """Compiling makes many objects and few cycles, so the collector would only slow it down."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_no_collections()
+@no_collections()
 def compile_graph(backend: CpuBackend, graph: Graph, options: Options) -> CompiledProgram:
     """Simplify, fuse and compile a graph."""
     rule_of = functools.cache(backend.inline_rule)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import hashlib
 import itertools
 import sys
+import threading
+from collections.abc import Callable, Iterable
+from queue import SimpleQueue
 from typing import Any
 
 from fusile.backends.cpu import disk_cache
@@ -21,6 +25,8 @@ _lock = fork_safe_lock()
 _library_numbers = itertools.count()
 _loaded: Cache[Code] = Cache(2048)
 _retired: list[Any] = []
+# Objects that `compile_ahead` has made, until they are loaded.
+_ready: dict[str, bytes] = {}
 
 
 class Code:
@@ -80,14 +86,46 @@ def _parse(text: str) -> Any:
     return module
 
 
+def _emit(text: str, target: Target) -> bytes:
+    with _parse(text) as parsed:
+        return _target_machine(target).emit_object(parsed)
+
+
 def object_code(module: Module) -> bytes:
     """The module compiled for its target, which need not be this machine."""
     with _lock:
-        parsed = _parse(str(module))
-        try:
-            return _target_machine(module.target).emit_object(parsed)
-        finally:
-            parsed.close()
+        return _emit(str(module), module.target)
+
+
+def _key(text: str, target: Target) -> str:
+    # The text and the target are all that the code depends on, with LLVM itself.
+    context = (_llvm().llvm_version_info, target.level, sorted(target.features), sys.platform)
+    return hashlib.sha256(f"{context}\n{text}".encode()).hexdigest()
+
+
+def compile_ahead(modules: Iterable[Module]) -> None:
+    """Compile, on another thread, modules that will probably be loaded soon."""
+    with _lock:
+        _llvm()
+    thread, waiting = None, SimpleQueue[tuple[str, str, Target] | None]()
+    try:
+        for module in modules:
+            key = _key(text := str(module), module.target)
+            if key not in _ready and not _loaded.get(key) and disk_cache.load(key) is None:
+                waiting.put((key, text, module.target))
+                if thread is None:
+                    thread = threading.Thread(None, _compile_all, "fusile-compiler", [waiting.get])
+                    with contextlib.suppress(RuntimeError):  # No more threads are allowed.
+                        thread.start()
+    finally:
+        waiting.put(None)
+
+
+def _compile_all(take: Callable[[], tuple[str, str, Target] | None]) -> None:
+    for key, text, target in iter(take, None):
+        with _lock:
+            if not _loaded.get(key):
+                _ready[key] = _emit(text, target)
 
 
 def load(module: Module, imports: dict[str, int] | None = None, counts: bool = True) -> Code:
@@ -98,15 +136,13 @@ def load(module: Module, imports: dict[str, int] | None = None, counts: bool = T
     """
     text, target = str(module), module.target
     with _lock:
-        # The text and the target are all that the code depends on, with LLVM itself.
-        context = (_llvm().llvm_version_info, target.level, sorted(target.features), sys.platform)
-        key = hashlib.sha256(f"{context}\n{text}".encode()).hexdigest()
+        key = _key(text, target)
         if (code := _loaded.get(key)) is not None:
             return code
         while _retired:
             _retired.pop().close()
         if (image := disk_cache.load(key)) is None:
-            image = object_code(module)
+            image = _ready.pop(key, None) or object_code(module)
             totals.compiles += counts
             disk_cache.store(key, image)
         library = _llvm().JITLibraryBuilder().add_object_img(image).add_current_process()

@@ -16,7 +16,7 @@ from fusile.fusion.kernels import abstract, kernels_for
 from fusile.fusion.loops import Tuning
 from fusile.fusion.memory import share_rooms
 from fusile.fusion.plan import Plan
-from fusile.fusion.steps import HostStep, LoopStep, TemplateStep
+from fusile.fusion.steps import HostStep, LoopStep, Step, TemplateStep
 from fusile.ir import Spec
 from fusile.ir.text import printable
 from fusile.runtime.backend import Runner, Sizes
@@ -39,10 +39,13 @@ class CompiledProgram:
         self.backend, self.output_specs, self.aliases = backend, output_specs, plan.aliases
         self.inputs, self.outputs = plan.inputs, plan.outputs
         self.steps: list[Launch | HostStep] = []
+        # Packing lets go of a weight's original, which would then be rebuilt for its other readers.
+        kept = [x.data.array for step in plan.steps for x in _read_as_they_are(step) if x.data]
         for step in plan.steps:
             self.steps += [step] if isinstance(step, HostStep) else _launches(step, tuning)
         self.launches = [step for step in self.steps if isinstance(step, Launch)]
         self._assign_slots(plan)
+        del kept
         self._build_table()
         written = {self.aliases[buffer] for step in plan.steps for buffer in step.writes}
         self.overwrites = frozenset(i for i, buffer in enumerate(plan.inputs) if buffer in written)
@@ -110,6 +113,11 @@ class CompiledProgram:
     def describe(self) -> list[str]:
         """A line for each step."""
         return [describe_step(step) for step in self.steps]
+
+
+def _read_as_they_are(step: Step) -> list[Buffer]:
+    packed = step.operands[1].buffer if isinstance(step, TemplateStep) else None
+    return [buffer for buffer in step.reads if buffer is not packed]
 
 
 def _launches(step: LoopStep | TemplateStep, tuning: Tuning) -> list[Launch]:

@@ -28,6 +28,8 @@ def transposed(rows: list[Vector]) -> list[Vector]:
             else rows[row].shuffle(low, rows[row + span])
             for row in range(count)
         ]
+        # LLVM would spend milliseconds on trying to merge these shuffles with the next.
+        rows = [row.fenced() if row.dtype.kind == "f" else row for row in rows]
         span *= 2
     return rows
 

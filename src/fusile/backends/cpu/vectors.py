@@ -225,6 +225,10 @@ class Vector:
             self.dtype,
         )
 
+    def fenced(self) -> Vector:
+        """These floats, which LLVM does not look through."""
+        return self.intrinsic("arithmetic.fence")
+
     def smaller(self, other: Any) -> Vector:
         """The minimum; ``other`` if either is NaN."""
         return select(self < other, self, other)

@@ -30,9 +30,15 @@ def load_fields(kind: type[T], parameters: Pointer) -> tuple[T, Pointer]:
 
 
 @functools.cache
+def module_of(build: Callable[..., Module], *arguments: Any) -> Module:
+    """``build(target, *arguments)`` for this machine."""
+    return build(host_target(), *arguments)
+
+
+@functools.cache
 def routine(build: Callable[..., Module], *arguments: Any) -> machine.Code:
     """The loaded code of ``build(target, *arguments)``. There are few, and they are never freed."""
-    module = build(host_target(), *arguments)
+    module = module_of(build, *arguments)
     imports: dict[str, int] = {}
     for name in module.declarations:
         if name.startswith("transpose"):

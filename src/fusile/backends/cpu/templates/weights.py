@@ -10,11 +10,13 @@ import numpy as np
 
 from fusile.backends.cpu.templates.tiles import Arithmetic
 from fusile.ir import Literal, dtypes
-from fusile.runtime import buffers
+from fusile.runtime import buffers, pool
 
 _packed: dict[tuple[Any, ...], Literal] = {}
 # Smaller originals are not worth rebuilding when something asks for them.
 _RELEASED_BYTES = 1 << 16
+# So much of the originals' memory is kept for the next panels, which then need no new pages.
+_REUSED_BYTES = 4 << 20
 
 
 def strided_view(array: np.ndarray, shape: Any, strides: Any, offset: Any) -> np.ndarray:
@@ -40,6 +42,7 @@ def packed_weights(
     if key not in _packed:
         view = strided_view(weights.array, *layout).reshape(matrices)
         _packed[key] = Literal(_pack(view.swapaxes(1, 2), arithmetic, width))
+        del view
         weakref.finalize(weights, _packed.pop, key, None)
     panels = _packed[key]
 
@@ -56,6 +59,7 @@ def packed_weights(
         and _covers(layout, shape)
     ):
         weights.release(rebuild)
+        pool.trim(_REUSED_BYTES)
     return panels
 
 
