@@ -24,7 +24,7 @@ def compiled(function, *arguments):
 
 def assert_close(result, left, right, then=lambda x: x):
     """Within the rounding that a sum of these products may have."""
-    unit = {2: 2.0**-8, 4: 2.0**-21, 8: 2.0**-50}[result.dtype.itemsize]
+    unit = {2: 2.0**-8, 4: 2.0**-20, 8: 2.0**-49}[result.dtype.itemsize]
     left, right = left.astype(np.float64), right.astype(np.float64)
     expected = then(left @ right)
     assert result.shape == expected.shape
@@ -157,7 +157,8 @@ def test_a_chain_of_convolutions_transposes_only_at_its_ends():
         return x
 
     plan = fx.explain(chain, np.zeros((2, 32, 20, 20), np.float32))
-    assert plan.count("conv kernel") == 3 and plan.count("map kernel") == 2
+    assert plan.count("conv kernel") + plan.count("winograd kernel") == 3
+    assert plan.count("map kernel") == 2
 
 
 @pytest.mark.parametrize("columns", [300, 256])

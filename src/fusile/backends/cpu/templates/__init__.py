@@ -11,6 +11,7 @@ from fusile.backends.cpu.kernels import Launch
 from fusile.backends.cpu.templates.attention_launch import launch_attention
 from fusile.backends.cpu.templates.depthwise import launch_depthwise
 from fusile.backends.cpu.templates.product_launch import launch_product
+from fusile.backends.cpu.templates.winograd_launch import launch_winograd, suits_winograd
 from fusile.fusion.loops import Tuning
 from fusile.fusion.steps import TemplateStep
 from fusile.ir import primitives
@@ -23,4 +24,6 @@ def launches_for(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         return [launch_attention(step, tuning)]
     if is_depthwise(step.node):
         return [launch_depthwise(step, tuning)]
+    if suits_winograd(step):
+        return launch_winograd(step, tuning)
     return launch_product(step, tuning)

@@ -65,12 +65,18 @@ def _with_right_mode(p: Product, item: int, width: int) -> Product:
     return p._replace(right_mode=mode, by_row=by_row, packed_ahead=0)
 
 
+def _is_narrow(arithmetic: Arithmetic, width: int) -> bool:
+    return width * arithmetic.total.itemsize <= 64
+
+
 def _with_left_mode(p: Product, arithmetic: Arithmetic, width: int) -> Product:
     if p.left_mode != AS_IT_LIES:
         return p
-    # Rows a multiple of 4 KiB apart, or nearly, all fall into the same few cache sets.
+    # Rows a multiple of 4 KiB apart, or nearly, all fall into the same few cache sets. That matters
+    # if the panel is to stay there too, as a narrow one is.
     stride, is_reread = p.left_row_stride * p.left_bytes, p.columns > 2 * width
     collides = stride >= 4000 and (stride + 32) % 4096 <= 64 and is_reread and p.rows > _FEW_ROWS
+    collides = collides and _is_narrow(arithmetic, width)
     ragged = p.depth % arithmetic.depth or p.left_row_stride % arithmetic.depth
     # A transposed operand has a line for each word, which the next tiles use too if it stays.
     step = p.left_depth_stride * p.left_bytes
@@ -92,7 +98,11 @@ def _depths(p: Product, arithmetic: Arithmetic, width: int) -> tuple[int, int]:
         return _STREAMS, _STREAMS
     item, turn = arithmetic.total.itemsize, TURN * arithmetic.depth
     is_packed = p.right_mode == PACKED_BEFORE
-    usual = _WORDS if width * item > 64 else _WORDS_NARROW
+    usual = _WORDS_NARROW if _is_narrow(arithmetic, width) else _WORDS
+    # A lone tile streams its panel. Fetching the next panel meanwhile makes a second stream.
+    if is_packed and p.rows <= ROWS[0]:
+        depth = even_block(p.depth, usual * arithmetic.depth, turn)
+        return depth, depth
     words = max(usual, _BLOCK_BYTES // (item * p.rows))
     words = words if is_packed else min(words, _MOST_WORDS_UNPACKED)
     depth = even_block(p.depth, words * arithmetic.depth, turn)

@@ -19,12 +19,12 @@ from fusile.backends.cpu.templates.parameters import (
     quotient_and_remainder,
     routine,
 )
-from fusile.backends.cpu.templates.patches import Axis, spatial_axes
+from fusile.backends.cpu.templates.patches import Axis, is_inside, spatial_axes
 from fusile.backends.cpu.vectors import Vector, multiply_add
 from fusile.dims import product
 from fusile.fusion.loops import Tuning
 from fusile.fusion.steps import TemplateStep
-from fusile.ir import DType, dtypes
+from fusile.ir import DType
 
 _PIXELS, _STRETCH = 4, 64
 _WORK_PER_RANGE = 1 << 16
@@ -94,7 +94,7 @@ class _Kernel:
                 index = corner + loops.enter_context(function.loop(0, axis.window)) * axis.dilation
                 line, width = (
                     line + index * axis.input_stride,
-                    width * _inside(index, axis.size).to(width.dtype),
+                    width * is_inside(index, axis.size).to(width.dtype),
                 )
             tap = loops.enter_context(function.loop(0, last.window))
             factor = weight.value.load(lanes, mask)
@@ -102,16 +102,12 @@ class _Kernel:
             column = pixel * last.step - last.padding + tap * last.dilation
             source = line + column * last.input_stride
             for total in totals:
-                place = source.unless(~_inside(column, width), function.zeros(sums.dtype))
+                place = source.unless(~is_inside(column, width), function.zeros(sums.dtype))
                 total.value = multiply_add(place.load(lanes, mask), factor, total.value)
                 column, source = column + last.step, source + last.step * last.input_stride
         for number, total in enumerate(totals):
             with function.when(count > number):
                 (sums + channel + self.p.channels * number).store(total.value, mask)
-
-
-def _inside(index: Vector, size: Vector) -> Vector:
-    return index.bits_as(dtypes.uint64) < size.bits_as(dtypes.uint64)
 
 
 def depthwise_module(target: Target, dtype: DType, rank: int) -> Module:

@@ -12,7 +12,7 @@ from fusile.backends.cpu.builder import Module
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.packing import clear, copy_run
 from fusile.backends.cpu.templates.parameters import load_fields, quotient_and_remainder
-from fusile.backends.cpu.vectors import select
+from fusile.backends.cpu.vectors import Vector, select
 from fusile.dims import Size
 from fusile.fusion.steps import TemplateStep
 from fusile.ir import DType, dtypes
@@ -37,6 +37,11 @@ class Axis(NamedTuple):
     step: Any
     dilation: Any
     padding: Any
+
+
+def is_inside(index: Vector, size: Vector) -> Vector:
+    """Whether an index lies in an axis, and not in its padding."""
+    return index.bits_as(dtypes.uint64) < size.bits_as(dtypes.uint64)
 
 
 def spatial_axes(step: TemplateStep) -> list[Size]:

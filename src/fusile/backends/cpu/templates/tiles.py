@@ -130,7 +130,7 @@ class _Tile:
         current, depth = function.variable(panel.start), function.variable(0)
         # Dense operands are addressed by constants, so nearly all instructions are the work.
         done: Vector | int = 0
-        if self.rows == ROWS[0] and self.arithmetic.depth == 1:
+        if self.arithmetic.depth == 1:
             done = select((apart == 1) & (panel.stride == width), words & -TURN, 0)
             with function.when(done > 0), function.repeat() as again:
                 lines = self._take_turn()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,29 @@ def strided_view(array: np.ndarray, shape: Any, strides: Any, offset: Any) -> np
     return np.lib.stride_tricks.as_strided(flat, shape, [step * flat.itemsize for step in strides])
 
 
+def derived_weights(
+    weights: Literal,
+    layout: tuple[Any, Any, Any],
+    derive: Callable[[np.ndarray], np.ndarray],
+    arithmetic: Arithmetic,
+    width: int,
+) -> Literal:
+    """Panels for the ``[batch, depth, columns]`` that a function makes of a view of a constant."""
+    return _once(
+        weights,
+        (layout, derive),
+        lambda: _pack(derive(strided_view(weights.array, *layout)), arithmetic, width),
+    )
+
+
+def _once(weights: Literal, use: tuple[Any, ...], pack: Callable[[], np.ndarray]) -> Literal:
+    key = (id(weights), *use)
+    if key not in _packed:
+        _packed[key] = Literal(pack())
+        weakref.finalize(weights, _packed.pop, key, None)
+    return _packed[key]
+
+
 def packed_weights(
     weights: Literal,
     layout: tuple[Any, Any, Any],
@@ -37,14 +61,13 @@ def packed_weights(
     ``layout`` is the view's shape, strides and offset. Its elements in row-major order are
     ``matrices``: so many of so many columns of so much depth.
     """
-    key = (id(weights), layout, matrices, arithmetic)
     shape, dtype = weights.shape, weights.dtype
-    if key not in _packed:
+
+    def pack() -> np.ndarray:
         view = strided_view(weights.array, *layout).reshape(matrices)
-        _packed[key] = Literal(_pack(view.swapaxes(1, 2), arithmetic, width))
-        del view
-        weakref.finalize(weights, _packed.pop, key, None)
-    panels = _packed[key]
+        return _pack(view.swapaxes(1, 2), arithmetic, width)
+
+    panels = _once(weights, (layout, matrices, arithmetic), pack)
 
     def rebuild() -> np.ndarray:
         batch, count, words, _, depth = panels.shape

@@ -1,0 +1,132 @@
+"""Choosing Winograd's method for a convolution, and describing it to the driver."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+from fusile.backends.cpu.kernels import Configuration, Launch, grain_for
+from fusile.backends.cpu.target import host_target
+from fusile.backends.cpu.templates.blocking import even_block
+from fusile.backends.cpu.templates.parameters import prepare_epilogue, routine, tile_table
+from fusile.backends.cpu.templates.patches import spatial_axes
+from fusile.backends.cpu.templates.product_launch import launch_product
+from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic
+from fusile.backends.cpu.templates.weights import derived_weights
+from fusile.backends.cpu.templates.winograd import (
+    Winograd,
+    repair_module,
+    transformed_weights,
+    winograd_module,
+)
+from fusile.dims import ceil_divide, product
+from fusile.fusion.expressions import Buffer
+from fusile.fusion.loops import Tuning
+from fusile.fusion.steps import TemplateStep
+from fusile.ir import dtypes, primitives
+
+_ARITHMETIC = Arithmetic(dtypes.float32, dtypes.float32, dtypes.float32)
+# With fewer channels the transforms cost what is saved; with fewer pixels, the larger weights do.
+_FEWEST_CHANNELS, _FEWEST_PIXELS = 32, 100
+# The transformed inputs and the outputs of a task each take about 200 KiB.
+_MOST_SQUARES, _MOST_CHANNELS, _MOST_COLUMNS = 54, 256, 256
+_WORK_PER_RANGE = 1 << 18
+
+_Configure = Callable[[tuple[int, ...], int], Configuration]
+
+
+def suits_winograd(step: TemplateStep) -> bool:
+    """Whether a step is a plain 3x3 convolution with many channels and constant float32 weights."""
+    if step.node.primitive is not primitives.conv or step.node.spec.dtype != _ARITHMETIC.total:
+        return False
+    (x, weight), params = step.operands, step.node.params
+    filters, channels, *window = weight.shape
+    pixels = product(step.node.spec.shape[2:])
+    return (
+        weight.buffer.data is not None
+        and x.buffer.dtype == weight.buffer.dtype == _ARITHMETIC.total
+        and all(isinstance(size, int) for size in (*weight.shape, *weight.strides, weight.offset))
+        and (window, params["groups"]) == ([3, 3], 1)
+        and (*params["strides"], *params["dilations"]) == (1, 1, 1, 1)
+        and min(filters, channels) >= _FEWEST_CHANNELS  # type: ignore[operator, type-var]
+        and channels % host_target().lanes(_ARITHMETIC.total) == 0
+        and (not isinstance(pixels, int) or pixels >= _FEWEST_PIXELS)
+    )
+
+
+def _configure(values: tuple[int, ...], threads: int) -> Configuration:
+    fields, target = len(Winograd._fields), host_target()
+    p, lanes = Winograd(*values[:fields]), target.lanes(_ARITHMETIC.total)
+    width = _ARITHMETIC.panel_columns(target)
+    squares = even_block(p.squares, _MOST_SQUARES, ROWS[0])
+    blocks = -(-p.squares // squares)
+    # Tasks that share squares each transform them, so columns are cut only to keep threads busy.
+    pieces = -(-2 * threads // max(blocks, 1)) if threads > 1 else 1
+    columns = even_block(p.columns, min(-(-p.columns // pieces) + width - 1, _MOST_COLUMNS), width)
+    channels = even_block(p.channels, _MOST_CHANNELS, lanes)
+    stride = (-(-channels // 16) | 1) * 16  # An odd number of cache lines.
+    p = p._replace(
+        tasks=blocks * -(-p.columns // columns),
+        block_squares=squares,
+        block_channels=channels,
+        block_columns=columns,
+        inputs_stride=stride,
+        products_start=4 * squares * stride,
+        outputs_start=4 * squares * (stride + width),
+    )
+    work = 16 * p.squares * p.channels * p.columns
+    scratch = (p.outputs_start + 4 * squares * columns) * _ARITHMETIC.total.itemsize
+    grain = grain_for(p.tasks, work, _WORK_PER_RANGE, threads)
+    return Configuration(p.tasks, grain, work, scratch, (*p, *values[fields:]))
+
+
+@functools.cache
+def _as_repair(configure: _Configure) -> _Configure:
+    def configure_repair(values: tuple[int, ...], threads: int) -> Configuration:
+        direct = configure(values[1:], threads)
+        # It hardly ever has work, so it does not wake the other threads.
+        return direct._replace(
+            grain=max(direct.tasks, 1), parameters=(values[0], *direct.parameters)
+        )
+
+    return configure_repair
+
+
+def launch_winograd(step: TemplateStep, tuning: Tuning) -> list[Launch]:
+    """The launch of the convolution, and that of the direct one which may have to repair it."""
+    (x, weight), (images, columns, height, across) = step.operands, step.node.spec.shape
+    width = _ARITHMETIC.panel_columns(host_target())
+    assert weight.buffer.data is not None
+    shape, strides = (tuple(sizes[axis] for axis in (0, 2, 3, 1)) for sizes in weight[1:3])
+    layout = (shape, strides, weight.offset)
+    panels = derived_weights(weight.buffer.data, layout, transformed_weights, _ARITHMETIC, width)
+    [direct] = launch_product(step, tuning)
+
+    squares = product((images, ceil_divide(height, 2), ceil_divide(across, 2)))
+    notes = Buffer(dtypes.int64, 1 + (squares // ROWS[0] + 1) * ceil_divide(columns, width))
+    helpers, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
+    epilogue = helpers[0].addresses["epilogue"] if helpers else 0
+    parameters = Winograd(squares, x.shape[1], columns, x.offset, x.strides[0], epilogue)
+    tiles = tile_table(_ARITHMETIC, None, tuning.known(columns))
+    packed = Buffer(panels.dtype, product(panels.shape), panels)
+    launch = Launch(
+        "winograd",
+        routine(winograd_module, _ARITHMETIC.total),
+        [notes, x.buffer, packed, step.writes[0], *extra_buffers],
+        (*parameters, *spatial_axes(step), *tiles, *extra),
+        _configure,
+        step.nodes,
+        direct.flops,
+        helpers=helpers,
+    )
+    repair = dataclasses.replace(
+        direct,
+        name="repair",
+        code=routine(repair_module),
+        buffers=[notes, *direct.buffers],
+        sizes=(direct.code.addresses["kernel"], *direct.sizes),
+        configure=_as_repair(direct.configure),
+        flops=0,
+    )
+    return [launch, repair]
