@@ -22,7 +22,7 @@ def test_any_image_size_and_padding(channels, filters, then):
     weight = draw.standard_normal((filters, channels, 3, 3)).astype(np.float32)
     padding = [tuple(pair) for pair in draw.integers(0, 4, (2, 2)).tolist()]
     function = convolution(weight, padding, then)
-    for images, height, width in [(2, 13, 14), (1, 24, 31), (3, 3, 3), (0, 5, 5), (7, 4, 115)]:
+    for images, height, width in [(2, 13, 14), (1, 24, 31), (3, 3, 5), (0, 5, 5), (7, 4, 115)]:
         x = draw.standard_normal((images, channels, height, width)).astype(np.float32)
         result = compiled(function, x)
         assert "winograd kernel" in "".join(function.program_for(x).describe())

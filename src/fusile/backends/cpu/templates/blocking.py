@@ -17,7 +17,7 @@ from fusile.backends.cpu.templates.product_parameters import (
     PATCHES,
     Product,
 )
-from fusile.backends.cpu.templates.tiles import ROWS, TURN, Arithmetic
+from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic, words_per_turn
 
 # A block of left rows, and a block of unfinished sums, each stay in the second-level cache.
 _BLOCK_BYTES = 288 << 10
@@ -96,7 +96,7 @@ def _depths(p: Product, arithmetic: Arithmetic, width: int) -> tuple[int, int]:
         return max(p.depth, 1), max(p.depth, 1)
     if _is_streamed(p, width):
         return _STREAMS, _STREAMS
-    item, turn = arithmetic.total.itemsize, TURN * arithmetic.depth
+    item, turn = arithmetic.total.itemsize, words_per_turn(host_target()) * arithmetic.depth
     is_packed = p.right_mode == PACKED_BEFORE
     usual = _WORDS_NARROW if _is_narrow(arithmetic, width) else _WORDS
     # A lone tile streams its panel. Fetching the next panel meanwhile makes a second stream.

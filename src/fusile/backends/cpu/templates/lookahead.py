@@ -10,18 +10,13 @@ from typing import NamedTuple
 
 from fusile.backends.cpu.builder import Function, Module
 from fusile.backends.cpu.memory import Pointer
-from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.vectors import Vector, select
 from fusile.ir import dtypes
 
-_MOST_ENTRIES = 2048
+_MOST_ENTRIES, _ENTRY_BYTES = 2048, 256
 # A place in the list has this many bits of fraction.
 _FRACTION = 16
 _word = dtypes.int64
-
-
-def _entry_bytes(target: Target) -> int:
-    return max(4 * target.vector_bytes, 128)
 
 
 class Cursor(NamedTuple):
@@ -35,7 +30,7 @@ class Cursor(NamedTuple):
         """The cache lines of the entry at this place."""
         function = self.entries.function
         start = function.pointer((self.entries + (self.place >> _FRACTION)).load())
-        return [start + line for line in range(0, _entry_bytes(function.target), 64)]
+        return [start + line for line in range(0, _ENTRY_BYTES, 64)]
 
     def after(self, turns: Vector | int) -> Cursor:
         """The cursor so many turns later."""
@@ -59,8 +54,8 @@ class Lookahead:
         self.count.value = self.function.call("list_rows", *arguments, returns=_word)
 
     def cursor(self, turns: Vector) -> Cursor:
-        """A cursor that stays inside the list for so many turns, and gets as far as it can."""
-        count, turns = ((x).to(dtypes.int32) for x in (self.count.finish() << _FRACTION, turns))
+        """A cursor that stays inside the list for so many turns, and ends at its end."""
+        count, turns = (x.to(dtypes.int32) for x in (self.count.finish() << _FRACTION, turns))
         pace = (count // turns.larger(1)).to(_word)
         return Cursor(self.entries, self.function.integer(0), pace)
 
@@ -74,7 +69,7 @@ def idle_cursor(function: Function) -> Cursor:
 def _define_list_rows(module: Module) -> None:
     function = module.function("list_rows", [_word], *[_word] * 5, returns=_word)
     entries, listed, corner, stride, rows, row_bytes = function.arguments
-    lanes, size = module.target.lanes(_word), _entry_bytes(module.target)
+    lanes, size = module.target.lanes(_word), _ENTRY_BYTES
     # Rows that touch are one long run.
     is_run = (stride <= row_bytes) & (stride >= 0)
     rows = select(is_run, (rows * stride + (size - 1)) // size, rows)

@@ -17,8 +17,6 @@ from fusile.ir import DType, dtypes
 
 ROWS = (6, 4, 2)
 _AHEAD_BYTES = 512
-# A turn of the lookahead takes this many words.
-TURN = 4
 _word = dtypes.int64
 
 
@@ -41,6 +39,11 @@ class Arithmetic(NamedTuple):
     def panel_columns(self, target: Target) -> int:
         """How many columns a whole panel has."""
         return self.vectors(target)[0] * target.lanes(self.total)
+
+
+def words_per_turn(target: Target) -> int:
+    """A tile takes a turn of the lookahead for so many words, which are about 100 instructions."""
+    return 4 if target.registers == 32 else 8
 
 
 def height_for(rows: int, vectors: int, target: Target) -> int:
@@ -126,23 +129,24 @@ class _Tile:
 
     def _multiply(self, panel: Matrix, apart: Vector, words: Vector) -> None:
         function, width = self.function, self.vectors * self.span
-        item = self.arithmetic.total.itemsize
+        item, turn = self.arithmetic.total.itemsize, words_per_turn(function.target)
         current, depth = function.variable(panel.start), function.variable(0)
         # Dense operands are addressed by constants, so nearly all instructions are the work.
         done: Vector | int = 0
         if self.arithmetic.depth == 1:
-            done = select((apart == 1) & (panel.stride == width), words & -TURN, 0)
+            done = select((apart == 1) & (panel.stride == width), words & -turn, 0)
+            end = (done * item).opaque()
             with function.when(done > 0), function.repeat() as again:
                 lines = self._take_turn()
-                for word in range(TURN):
-                    for line in lines[word::TURN]:
+                for word in range(turn):
+                    for line in lines[word::turn]:
                         line.prefetch(level=2)
                     self._take_word(current.value + word * width, depth.value + word * item)
-                depth.value = (depth.value + TURN * item).opaque()
-                current.value = (current.value + TURN * width).opaque()
-                again.value = depth.value < done * item
+                depth.value = (depth.value + turn * item).opaque()
+                current.value = (current.value + turn * width).opaque()
+                again.value = depth.value < end
         with function.loop(done, words) as index:
-            with function.when(index & (TURN - 1) == 0):
+            with function.when(index & (turn - 1) == 0):
                 for line in self._take_turn():
                     line.prefetch(level=2)
             self._take_word(current.value, depth.value)
@@ -151,8 +155,9 @@ class _Tile:
 
     def _take_turn(self) -> list[Pointer]:
         cursor = self.cursor._replace(place=self.place.value)
-        self.place.value = cursor.after(1).place
-        return cursor.lines()
+        lines = cursor.lines()
+        self.place.value = cursor.after(1).place.opaque()
+        return lines
 
     def _take_word(self, row_of_panel: Pointer, offset: Vector) -> None:
         arithmetic, span = self.arithmetic, self.span
@@ -226,4 +231,5 @@ def multiply_panel(
 
 def turns_of(rows: Vector, words: Vector) -> Vector:
     """How many turns of the lookahead :func:`multiply_panel` takes."""
-    return (rows + (ROWS[0] - 1)) // ROWS[0] * ((words + (TURN - 1)) // TURN)
+    turn = words_per_turn(rows.function.target)
+    return (rows + (ROWS[0] - 1)) // ROWS[0] * ((words + (turn - 1)) // turn)
