@@ -17,11 +17,11 @@ from fusile.backends.cpu.templates.product_parameters import (
     PATCHES,
     Product,
 )
-from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic, words_per_turn
+from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic, is_narrow, words_per_turn
 
 # A block of left rows, and a block of unfinished sums, each stay in the second-level cache.
 _BLOCK_BYTES = 288 << 10
-_WORDS, _WORDS_NARROW, _MOST_ROWS = 384, 256, 512
+_WORDS, _WORDS_NARROW, _MOST_ROWS = 512, 256, 512
 # Each row of an unpacked operand may lie on a page of its own, and all must stay in the TLB.
 _MOST_WORDS_UNPACKED = 512
 # A strip stays in the first-level cache, which leaves the way from there free for prefetching.
@@ -65,10 +65,6 @@ def _with_right_mode(p: Product, item: int, width: int) -> Product:
     return p._replace(right_mode=mode, by_row=by_row, packed_ahead=0)
 
 
-def _is_narrow(arithmetic: Arithmetic, width: int) -> bool:
-    return width * arithmetic.total.itemsize <= 64
-
-
 def _with_left_mode(p: Product, arithmetic: Arithmetic, width: int) -> Product:
     if p.left_mode != AS_IT_LIES:
         return p
@@ -76,7 +72,7 @@ def _with_left_mode(p: Product, arithmetic: Arithmetic, width: int) -> Product:
     # if the panel is to stay there too, as a narrow one is.
     stride, is_reread = p.left_row_stride * p.left_bytes, p.columns > 2 * width
     collides = stride >= 4000 and (stride + 32) % 4096 <= 64 and is_reread and p.rows > _FEW_ROWS
-    collides = collides and _is_narrow(arithmetic, width)
+    collides = collides and is_narrow(host_target())
     ragged = p.depth % arithmetic.depth or p.left_row_stride % arithmetic.depth
     # A transposed operand has a line for each word, which the next tiles use too if it stays.
     step = p.left_depth_stride * p.left_bytes
@@ -98,7 +94,7 @@ def _depths(p: Product, arithmetic: Arithmetic, width: int) -> tuple[int, int]:
         return _STREAMS, _STREAMS
     item, turn = arithmetic.total.itemsize, words_per_turn(host_target()) * arithmetic.depth
     is_packed = p.right_mode == PACKED_BEFORE
-    usual = _WORDS_NARROW if _is_narrow(arithmetic, width) else _WORDS
+    usual = _WORDS_NARROW if is_narrow(host_target()) else _WORDS
     # A lone tile streams its panel. Fetching the next panel meanwhile makes a second stream.
     if is_packed and p.rows <= ROWS[0]:
         depth = even_block(p.depth, usual * arithmetic.depth, turn)

@@ -30,6 +30,7 @@ from fusile.backends.cpu.templates.tiles import (
     ROWS,
     Arithmetic,
     Matrix,
+    is_narrow,
     multiply_panel,
     tile_choice,
     turns_of,
@@ -189,7 +190,8 @@ class _Driver:
         start = select(next_top == p.rows, p.depth, next_start)
         self._list_right(lookahead, start, next_column, p.strip_depth.smaller(p.depth), count)
 
-        is_due = in_place | (next_start + p.block_depth >= p.depth)
+        is_due = next_start + p.block_depth >= p.depth
+        is_due = is_due & ~in_place if is_narrow(function.target) else is_due | in_place
         with function.when(is_due), function.loop(0, p.streams) as number:
             fields = self.parameters + p.streams_start + number * len(Stream._fields)
             slot, offset, batch_stride, row_stride, item = load_fields(Stream, fields)[0]

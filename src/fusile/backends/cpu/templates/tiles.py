@@ -20,6 +20,10 @@ _AHEAD_BYTES = 512
 _word = dtypes.int64
 
 
+def _widths(target: Target) -> tuple[int, ...]:
+    return (4, 2, 1) if target.registers == 32 else (2, 1)
+
+
 class Arithmetic(NamedTuple):
     """How sums are formed from packed operands.
 
@@ -34,11 +38,16 @@ class Arithmetic(NamedTuple):
 
     def vectors(self, target: Target) -> tuple[int, ...]:
         """The widths, in vectors, that there are tiles for; the first is the usual one."""
-        return (4, 2, 1) if target.registers == 32 else (2, 1)
+        return _widths(target)
 
     def panel_columns(self, target: Target) -> int:
         """How many columns a whole panel has."""
         return self.vectors(target)[0] * target.lanes(self.total)
+
+
+def is_narrow(target: Target) -> bool:
+    """Whether a row of a panel is one cache line at most. Tiles then fetch their own results."""
+    return _widths(target)[0] * target.vector_bytes <= 64
 
 
 def words_per_turn(target: Target) -> int:
@@ -48,7 +57,7 @@ def words_per_turn(target: Target) -> int:
 
 def height_for(rows: int, vectors: int, target: Target) -> int:
     """The height of the tile that does so many rows. Narrow ones gain too little by being low."""
-    return rows if vectors == (4 if target.registers == 32 else 2) else ROWS[0]
+    return rows if vectors == _widths(target)[0] else ROWS[0]
 
 
 class Matrix(NamedTuple):
@@ -120,8 +129,10 @@ class _Tile:
             self.starts = [(first + offset).opaque() for offset in left_offsets]
             for start in self.starts:
                 (start + left_stride * rows).prefetch()
-            self._multiply(Matrix(panel, panel_stride), apart, words)
             first = result + done.value * result_stride
+            for offset in result_offsets if is_narrow(module.target) else ():
+                (first + offset).prefetch(write=True)
+            self._multiply(Matrix(panel, panel_stride), apart, words)
             self._store([first + offset for offset in result_offsets], adds)
             done.value = done.value + rows
             again.value = done.value + rows <= limit
