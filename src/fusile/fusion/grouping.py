@@ -23,7 +23,6 @@ from fusile.fusion.groups import (
     needed_prefix,
     normalized_axes,
     path_of,
-    peel,
     pieces,
     reduced_position,
 )
@@ -36,6 +35,7 @@ from fusile.fusion.indices import (
 from fusile.fusion.loops import SHORT_ROW, UNROLLABLE, Tuning
 from fusile.ir import Graph, Node
 from fusile.ir import primitives as p
+from fusile.passes.contractions import peel
 
 # A kernel stops growing at about this many instructions, which keeps compile time linear.
 KERNEL_LIMIT = 400

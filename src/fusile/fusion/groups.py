@@ -16,7 +16,7 @@ from fusile.fusion.indices import (
     strides_in,
 )
 from fusile.fusion.loops import SHORT, SHORT_ROW, UNROLLABLE, Tuning
-from fusile.ir import Node, dtypes
+from fusile.ir import Node
 from fusile.ir import primitives as p
 
 
@@ -69,21 +69,6 @@ class Inlined(NamedTuple):
     operands: list[Use | None]
     binds: tuple[Symbol, ...] = ()
     conditions: tuple[tuple[Size, ...], ...] = ()
-
-
-def peel(node: Node, casts: bool = False) -> Node:
-    """The node under a chain of views, and of casts that a matmul does while packing."""
-    while node.primitive.family == "view" or (casts and _is_packing_cast(node)):
-        node = node.inputs[0]
-    return node
-
-
-def _is_packing_cast(node: Node) -> bool:
-    if node.primitive is not p.convert:
-        return False
-    old, new = node.inputs[0].spec.dtype, node.spec.dtype
-    is_byte = old.kind in "iu" and old.itemsize == 1
-    return (dtypes.is_half(old) and new == dtypes.float32) or (is_byte and new == dtypes.int32)
 
 
 def path_of(position: Position, group: Group) -> Path:

@@ -1,25 +1,32 @@
-"""Writing out, as multiplies and sums, the contractions that a matrix kernel would do badly."""
+"""Rewriting the contractions that a matrix kernel would do badly."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from fusile.dims import Shape
+from fusile.dims import Shape, Size
 from fusile.ir import Graph, Literal, Node, Primitive, dtypes, rewrite
 from fusile.ir import primitives as p
 from fusile.ir.graph import with_inputs
 
 _SHORT, _TINY, _MANY_CHANNELS = 4, 12, 8
+_PART, _FEW_RESULTS = 1024, 1 << 15
 
 
-def is_byte_cast(node: Node) -> bool:
-    """Whether a node is a view of 8-bit integers that were widened to int32."""
-    while node.primitive.family == "view":
+def peel(node: Node, casts: bool = False) -> Node:
+    """The node under a chain of views, and of casts that a matmul does while packing."""
+    while node.primitive.family == "view" or (casts and _is_packing_cast(node)):
         node = node.inputs[0]
-    if node.primitive is not p.convert or node.spec.dtype != dtypes.int32:
+    return node
+
+
+def _is_packing_cast(node: Node) -> bool:
+    if node.primitive is not p.convert:
         return False
-    return node.inputs[0].spec.dtype in (dtypes.int8, dtypes.uint8)
+    old, new = node.inputs[0].spec.dtype, node.spec.dtype
+    is_byte = old.kind in "iu" and old.itemsize == 1
+    return (dtypes.is_half(old) and new == dtypes.float32) or (is_byte and new == dtypes.int32)
 
 
 def is_depthwise(node: Node) -> bool:
@@ -32,7 +39,7 @@ def is_depthwise(node: Node) -> bool:
 
 
 def expand_contractions(graph: Graph, is_template: Callable[[Node], bool]) -> Graph:
-    """Expand integer and very thin contractions, and sum 16-bit floats as float32."""
+    """Expand integer and very thin contractions, cut deep ones, and sum 16-bit floats as float32."""
 
     def replace(node: Node, inputs: list[Node]) -> Node | None:
         if node.primitive not in (p.matmul, p.conv) or not is_template(node):
@@ -51,6 +58,17 @@ def _is_short(size: Any) -> bool:
     return isinstance(size, int) and size <= _SHORT
 
 
+def _is_deep(matmul: Node) -> bool:
+    """Whether a product has too few results to share among threads, and may have much work."""
+    depth, shape = matmul.inputs[0].spec.shape[-1], matmul.spec.shape
+    if peel(matmul.inputs[1]).primitive is p.constant or not matmul.spec.is_static:
+        return False
+    # An unknown depth may well be short, and then only a very small result makes the sum free.
+    most = _FEW_RESULTS if isinstance(depth, int) else _FEW_RESULTS // 8
+    is_small = matmul.spec.size <= most and max(shape) <= _PART // 2  # type: ignore[operator, type-var]
+    return is_small and (not isinstance(depth, int) or depth >= 4 * _PART)
+
+
 class _Builder:
     def __init__(self, node: Node) -> None:
         self.source = node.source
@@ -67,13 +85,42 @@ class _Builder:
             # With few channels, vectors do better along the pixels.
             many = isinstance(filters, int) and filters >= _MANY_CHANNELS
             return self._depthwise(node) if is_float and many else self._conv(node)
-        if not is_float and not all(map(is_byte_cast, node.inputs)):
+        if not is_float and not all(_is_packing_cast(peel(x)) for x in node.inputs):
             return self._matmul(node)
         (rows, depth), columns = node.inputs[0].spec.shape[-2:], node.spec.shape[-1]
-        thin = _is_short(columns) and (_is_short(depth) or _is_short(rows))
+        thin = _is_short(columns) and (is_float or _is_short(depth) or _is_short(rows))
         # A matrix this small would spend longer in the driver than in its tile.
         thin |= all(isinstance(size, int) and size <= _TINY for size in (rows, depth, columns))
-        return self._matmul(node) if thin or depth == 1 or (columns == 1 and is_float) else node
+        if thin or depth == 1:
+            return self._matmul(node)
+        return self._in_parts(node) if is_float and _is_deep(node) else node
+
+    def _in_parts(self, node: Node) -> Node:
+        """Products over stretches of the depth, which threads can share, and their sum."""
+        left, right = node.inputs
+        (*batch, rows, depth), columns = left.spec.shape, right.spec.shape[-1]
+        parts, rank = depth // _PART, len(batch)
+        whole, rest = parts * _PART, depth - parts * _PART
+        front = self._stretch(left, rank + 1, 0, whole)
+        front = self.make(p.reshape, front, shape=(*batch, rows, parts, _PART))
+        front = self.make(p.transpose, front, axes=(*range(rank), rank + 1, rank, rank + 2))
+        top = self._stretch(right, rank, 0, whole)
+        top = self.make(p.reshape, top, shape=(*batch, parts, _PART, columns))
+        total = self.make(p.reduce, self.make(p.matmul, front, top), axes=(rank,), operator="add")
+        if rest == 0:
+            return total
+        ends = self._stretch(left, rank + 1, whole, rest), self._stretch(right, rank, whole, rest)
+        return self.make(p.add, total, self.make(p.matmul, *ends))
+
+    def _stretch(self, x: Node, axis: int, start: Size, length: Size) -> Node:
+        shape, rank = x.spec.shape, x.spec.ndim
+        return self.make(
+            p.slice_,
+            x,
+            starts=tuple(start if other == axis else 0 for other in range(rank)),
+            steps=(1,) * rank,
+            sizes=(*shape[:axis], length, *shape[axis + 1 :]),
+        )
 
     def _sum_of_products(
         self, left: Node, right: Node, shape: Shape, axes: tuple[int, ...]

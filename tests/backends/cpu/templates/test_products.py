@@ -70,6 +70,20 @@ def test_constant_weights_and_an_epilogue(sizes):
     assert_close(result, x, w, lambda product: np.maximum(product + b, 0))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+@pytest.mark.parametrize("layout", ["plain", "left transposed", "right transposed", "broadcast"])
+def test_a_deep_product_with_few_results_is_cut_into_parts(layout, dtype):
+    function, shapes = LAYOUTS[layout]
+    jitted = fx.jit(function)
+    for depth in (5000, 4096, 0, 7, 1023, 1024, 1025, 20_001):
+        a, b = (generator.standard_normal(shape).astype(dtype) for shape in shapes(13, depth, 20))
+        result = compiled(jitted, a, b)
+        assert "reduce" in "".join(jitted.program_for(a, b).describe())
+        a, b = a.astype(np.float64), b.astype(np.float64)
+        bound = 4 * np.finfo(dtype).eps * function(abs(a), abs(b))
+        assert (abs(result - function(a, b)) <= bound).all(), depth
+
+
 def test_operands_are_not_copied_and_constants_are_packed_once():
     a, b = (generator.standard_normal((1500, 1500)).astype(np.float32) for _ in range(2))
     function = fx.jit(lambda a, b, rows: a.T[:rows] @ b[::-1].T)

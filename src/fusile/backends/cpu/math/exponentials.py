@@ -54,6 +54,15 @@ def exp(x: Vector) -> Vector:
     return scale(polynomial(rest, coefficients.EXP, 1), count, field)
 
 
+def exp_in_range(x: Vector) -> Vector:
+    """``e**x``, where that is known to be a normal number or NaN."""
+    rest, count, field = reduce(x, exponent_bias(x))
+    power = polynomial(rest, coefficients.EXP, 1)
+    if avx512.is_available(x):
+        return avx512.scale(power, count)
+    return power * with_exponent_field(field)
+
+
 def precise_exp(x: Vector, low: Vector) -> Vector:
     """``e**(x + low)`` to within 1 ULP, for a tiny ``low``."""
     rest, count, field = reduce(clamp(x), 2 * exponent_bias(x))

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 from fusile.backends.cpu.builder import Module
 from fusile.backends.cpu.folds import fold_pieces
-from fusile.backends.cpu.inline import builtin_emitter
 from fusile.backends.cpu.kernels import kernel_function
+from fusile.backends.cpu.math.exponentials import exp_in_range
+from fusile.backends.cpu.math.floats import at_least
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.lookahead import idle_cursor
@@ -31,7 +32,7 @@ from fusile.backends.cpu.templates.tiles import (
     tile_choice,
 )
 from fusile.backends.cpu.vectors import Vector, select
-from fusile.ir import DType, primitives
+from fusile.ir import DType
 
 KEYS_PER_BLOCK, STRIP_ROWS = 256, 24
 # A strip's rows have room for padding, and are an odd number of cache lines apart.
@@ -265,7 +266,7 @@ class _Driver:
 def _weight(score: Vector) -> Vector:
     """The exponential, or zero where it is so small that its products would be slow subnormals."""
     negligible = -70 if score.dtype.itemsize == 4 else -650
-    return builtin_emitter(primitives.exp)(select(score < negligible, -math.inf, score))
+    return select(score < negligible, 0, exp_in_range(at_least(score, negligible)))
 
 
 def attention_module(target: Target, dtype: DType) -> Module:

@@ -6,6 +6,9 @@ Only the depth's blocks and strips affect rounding, and those do not depend on t
 from __future__ import annotations
 
 import functools
+
+# A block of left rows, and a block of unfinished sums, each stay in the second-level cache.
+import os
 from collections.abc import Callable
 
 from fusile.backends.cpu.kernels import Configuration, grain_for
@@ -19,7 +22,7 @@ from fusile.backends.cpu.templates.product_parameters import (
 )
 from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic, is_narrow, words_per_turn
 
-# A block of left rows, and a block of unfinished sums, each stay in the second-level cache.
+K = lambda n, d: int(os.environ.get(n, d))
 _BLOCK_BYTES = 288 << 10
 _WORDS, _WORDS_NARROW, _MOST_ROWS = 512, 256, 512
 # Each row of an unpacked operand may lie on a page of its own, and all must stay in the TLB.
@@ -31,10 +34,11 @@ _ROWS_FOR_STRIPS = 32
 # Few rows do not repay packing from main memory. They read few rows of it at a time, as streams.
 _FEW_ROWS, _STREAMS, _FAR_BYTES = 12, 16, 4 << 20
 # Starting a stream takes about as long as reading this many columns of it.
-_STREAM_START_COLUMNS = 512
+_STREAM_START_COLUMNS = 2048
 ROWS_FOR_DOTS = 3
 # The sums of a single row stay in the first-level cache.
 _LONGEST_SPAN = 4096
+_RESIDENT_BYTES = 72 << 10
 _SMALL_OPERAND_BYTES = 16 << 10
 # Multiply-adds that are worth handing to another thread.
 _WORK_PER_RANGE = 1 << 18
@@ -53,7 +57,7 @@ def even_block(total: int, most: int, multiple: int) -> int:
 def _with_right_mode(p: Product, item: int, width: int) -> Product:
     """Refine the mode that the dtypes allow with what the sizes and strides say."""
     if 0 < p.packed_ahead <= p.rows:
-        strides = {"right_depth_stride": width, "right_column_stride": p.depth}
+        strides = {"right_depth_stride": p.packed_width, "right_column_stride": p.depth}
         return p._replace(right_mode=PACKED_BEFORE, right_bytes=item, by_row=0, **strides)
     mode, is_transposed = p.right_mode, p.right_mode == AS_IT_LIES and p.right_column_stride != 1
     by_row = p.by_row if p.rows <= (ROWS_FOR_DOTS if is_transposed else 1) else 0
@@ -101,6 +105,9 @@ def _depths(p: Product, arithmetic: Arithmetic, width: int) -> tuple[int, int]:
         return depth, depth
     words = max(usual, _BLOCK_BYTES // (item * p.rows))
     words = words if is_packed else min(words, _MOST_WORDS_UNPACKED)
+    # With a single panel the left operand is only streamed, which goes best in whole rows.
+    if is_packed and p.columns <= width and p.left_depth_stride == 1:
+        words = max(words, _BLOCK_BYTES // (p.packed_width * item))
     depth = even_block(p.depth, words * arithmetic.depth, turn)
     is_strided = p.left_mode == AS_IT_LIES and p.left_depth_stride != 1
     # A transposed operand is read along its depth, which short strips would chop up.
@@ -108,8 +115,15 @@ def _depths(p: Product, arithmetic: Arithmetic, width: int) -> tuple[int, int]:
     if is_transposed or (is_packed and p.rows > _ROWS_FOR_STRIPS and not is_strided):
         strip = usual
     else:
-        strip = min(_STRIP_BYTES // (width * item), usual)
+        lanes = host_target().lanes(arithmetic.total)
+        used = width if is_packed else min(width, _ceil(p.columns, lanes) * lanes)
+        strip = min(_STRIP_BYTES // (used * item), usual)
     return depth, even_block(depth, strip * arithmetic.depth, turn)
+
+
+def _resident_rows(p: Product, item: int) -> int:
+    """Long rows of results are each a stream, so few go together; short ones share a task's cost."""
+    return min(max(_RESIDENT_BYTES // (p.columns * item), 24 if p.depth <= 32 else 72), 288)
 
 
 def _blocks(
@@ -122,7 +136,9 @@ def _blocks(
         p.right_mode == PACKED_BEFORE and p.depth * p.columns * p.right_bytes <= _BLOCK_BYTES
     )
     most_rows = _BLOCK_BYTES * arithmetic.depth // (depth * item)
-    rows = even_block(p.rows, min(most_rows, 72 if is_resident else _MOST_ROWS), ROWS[0])
+    if is_resident:
+        most_rows = min(most_rows // (1 + (p.columns <= width)), _resident_rows(p, item))
+    rows = even_block(p.rows, min(most_rows, _MOST_ROWS), ROWS[0])
     keeps_sums = p.epilogue and depth < p.depth
     columns = even_block(
         p.columns, _BLOCK_BYTES // (min(rows, p.rows) * item) if keeps_sums else 1 << 20, width
@@ -183,13 +199,16 @@ def configurer(arithmetic: Arithmetic) -> Callable[[tuple[int, ...], int], Confi
         rows, columns = _blocks(p, arithmetic, width, batches, threads)
         lies_in_rows = p.right_mode == AS_IT_LIES and p.right_column_stride == 1
         lies_in_columns = p.right_mode == AS_IT_LIES and not lies_in_rows
-        elements = batches * (p.depth * (p.rows + p.columns) + p.rows * p.columns)
+        each = (p.depth * (p.rows + p.columns) + p.rows * p.columns) * item
+        # Making the list takes longer than a small matrix waits for the last-level cache.
+        least = _SMALL_OPERAND_BYTES // (2 if batches * each > _FAR_BYTES else 1)
+        is_far = batches * each > _BLOCK_BYTES and each > least
         p = p._replace(
             block_rows=rows,
             block_columns=columns,
             span=min(columns, _LONGEST_SPAN) if p.by_row and lies_in_rows else width,
             by_row_stride=p.right_column_stride if lies_in_columns else p.right_depth_stride,
-            looks_ahead=elements * item > _BLOCK_BYTES and not _is_streamed(p, width),
+            looks_ahead=is_far and not _is_streamed(p, width),
         )
         p, scratch = _with_scratch(p, arithmetic, width)
         tasks = batches * _ceil(p.rows, rows) * _ceil(p.columns, columns)

@@ -16,7 +16,8 @@ from fusile.backends.cpu.templates.packing import clear
 from fusile.backends.cpu.vectors import Vector, multiply_add
 from fusile.ir import DType, dtypes
 
-_STREAMS, _AHEAD_BYTES = 8, 256
+# No power of two, or the streams of such a matrix would all fall into the same cache sets.
+_STREAMS, _DOTS, _AHEAD_BYTES = 10, 4, 256
 
 
 def _routine(module: Module, dtype: DType) -> Function:
@@ -35,7 +36,7 @@ def _in_vectors(
 
 def dots_module(target: Target, dtype: DType) -> Module:
     """The dot product with each row of the matrix: a row times a transposed operand."""
-    module, lanes, together = Module(target), target.lanes(dtype), _STREAMS // 2
+    module, lanes, together = Module(target), target.lanes(dtype), _DOTS
     function = _routine(module, dtype)
     vector, matrix, stride, count, length, result = function.arguments
     apart = (count + (together - 1)) // together

@@ -6,11 +6,12 @@ from fusile.backends.cpu.builder import Function, Module
 from fusile.backends.cpu.conversions import convert
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
+from fusile.backends.cpu.templates.tiles import Matrix
 from fusile.backends.cpu.vectors import Vector
 from fusile.ir import DType, dtypes
 
 _word = dtypes.int64
-_STAGED_SIDE = 64
+_STAGED_SIDE, _NARROW_VECTORS = 64, 2
 
 
 def copy_run(function: Function, destination: Pointer, source: Pointer, count: Vector) -> None:
@@ -24,6 +25,25 @@ def copy_run(function: Function, destination: Pointer, source: Pointer, count: V
         (destination + whole).store(
             convert((source + whole).load(lanes, mask), destination.dtype), mask
         )
+
+
+def copy_narrow(
+    function: Function,
+    destination: Matrix,
+    source: Matrix,
+    rows: Vector,
+    columns: Vector,
+    pads: bool,
+) -> None:
+    """Copy short rows, a vector of each at a time. If it ``pads``, zeros fill up the last vector."""
+    dtype = destination.start.dtype
+    lanes = function.target.lanes(dtype)
+    with function.loop(0, columns, lanes) as column:
+        partial, mask = column + lanes > columns, function.first_lanes(columns - column, lanes)
+        for condition, used in ((~partial, None), (partial, mask)):
+            with function.when(condition), function.loop(0, rows) as row:
+                value = convert((source.from_row(row)[0] + column).load(lanes, used), dtype)
+                (destination.from_row(row)[0] + column).store(value, None if pads else used)
 
 
 def clear(function: Function, destination: Pointer, count: Vector) -> None:
@@ -40,13 +60,17 @@ def _block_function(module: Module, source: DType, packed: DType) -> Function:
 def rows_module(target: Target, source_dtype: DType, packed: DType) -> Module:
     """``routine(destination, stride, source, row stride, column stride, rows, columns)``.
 
-    It copies any strided block into consecutive rows.
+    It copies any strided block into rows, which must have room for whole vectors.
     """
     module = Module(target)
     function = _block_function(module, source_dtype, packed)
     destination, stride, source, row_stride, column_stride, rows, columns = function.arguments
     transpose = f"transpose{source_dtype.itemsize}"
-    with function.when(column_stride == 1), function.loop(0, rows) as row:
+    is_narrow = columns <= _NARROW_VECTORS * target.lanes(packed)
+    with function.when((column_stride == 1) & is_narrow):
+        matrices = Matrix(destination, stride), Matrix(source, row_stride)
+        copy_narrow(function, *matrices, rows, columns, pads=True)
+    with function.when((column_stride == 1) & ~is_narrow), function.loop(0, rows) as row:
         copy_run(function, destination + row * stride, source + row * row_stride, columns)
     with function.when((column_stride != 1) & (row_stride == 1)):
         if source_dtype == packed:

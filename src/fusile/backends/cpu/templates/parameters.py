@@ -65,7 +65,9 @@ def tile_table(arithmetic: Arithmetic, rows: int | None, *columns: int | None) -
         edge = (count - 1) % (widths[0] * lanes) + 1
         needed.update([widths[0]] * (count > edge), [min(w for w in widths if w * lanes >= edge)])
     return [
-        address(tile_module, arithmetic, height_for(height, width, target), width)
+        address(
+            tile_module, arithmetic, height if rows else height_for(height, width, target), width
+        )
         if height in heights and width in needed
         else 0
         for width in widths

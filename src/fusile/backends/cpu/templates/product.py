@@ -12,7 +12,7 @@ from fusile.backends.cpu.kernels import kernel_function
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.lookahead import Lookahead
-from fusile.backends.cpu.templates.packing import clear, copy_run
+from fusile.backends.cpu.templates.packing import clear, copy_narrow
 from fusile.backends.cpu.templates.parameters import (
     batch_offsets,
     load_fields,
@@ -37,6 +37,9 @@ from fusile.backends.cpu.templates.tiles import (
 )
 from fusile.backends.cpu.vectors import Vector, select
 from fusile.ir import dtypes
+
+# With so few panels, waiting for the left rows would be a good part of the time.
+_FEW_PANELS = 4
 
 
 class _Driver:
@@ -125,11 +128,13 @@ class _Driver:
     def _words(self, length: Vector) -> Vector:
         return _blocks(length, self.arithmetic.depth)
 
+    def _left_at(self, top: Vector, start: Vector) -> Pointer:
+        p = self.p
+        return self.left + (top * p.left_row_stride + start * p.left_depth_stride) * p.left_bytes
+
     def _left_rows(self, start: Vector, length: Vector) -> Matrix:
         function, p, arithmetic = self.function, self.p, self.arithmetic
-        corner = (
-            self.left + (self.top * p.left_row_stride + start * p.left_depth_stride) * p.left_bytes
-        )
+        corner = self._left_at(self.top, start)
         packed, stride = self.scratch.to(arithmetic.left), p.packed_stride * arithmetic.depth
         with function.when(p.left_mode == PACKED_HERE):
             strides = (p.left_row_stride, p.left_depth_stride)
@@ -158,7 +163,8 @@ class _Driver:
         self, start: Vector, length: Vector, column: Vector, count: Vector, covered: Vector
     ) -> Matrix:
         function, p, arithmetic = self.function, self.p, self.arithmetic
-        corner, stride = self._right_at(start, column), self.width * arithmetic.depth
+        corner = self._right_at(start, column)
+        stride = select(p.right_mode == PACKED_BEFORE, p.packed_width, covered) * arithmetic.depth
         packed = (self.scratch + p.strip_start).to(arithmetic.right)
         lies = (p.right_mode == AS_IT_LIES) & (count == covered)
         packs = ~lies & (p.right_mode != PACKED_BEFORE)
@@ -199,6 +205,25 @@ class _Driver:
             corner = function.pointer((self.buffers + slot).load()) + offset * item
             lookahead.add(corner, row_stride * item, self.rows, count * item)
 
+        with function.when(
+            (p.left_mode != PATCHES) & (p.columns <= _FEW_PANELS * self.width) & ends
+        ):
+            self._list_left(lookahead, next_top, next_start)
+
+    def _list_left(self, lookahead: Lookahead, top: Vector, start: Vector) -> None:
+        p = self.p
+        sizes = self.rows, (p.depth - start).smaller(p.block_depth)
+        strides = p.left_row_stride, p.left_depth_stride
+        by_rows = p.left_depth_stride == 1
+        # In a dense array, the next matrix of a batch starts where this one ends.
+        is_next_matrix = ~by_rows & (top == p.rows)
+        lookahead.add(
+            self._left_at(select(is_next_matrix, 0, top), select(is_next_matrix, p.depth, start)),
+            select(by_rows, *strides) * p.left_bytes,
+            select(by_rows, *sizes),
+            select(~by_rows, *sizes) * p.left_bytes,
+        )
+
     def _list_right(
         self, lookahead: Lookahead, start: Vector, column: Vector, length: Vector, count: Vector
     ) -> None:
@@ -206,7 +231,7 @@ class _Driver:
         is_packed = p.right_mode == PACKED_BEFORE
         by_rows, count = (
             is_packed | (p.right_column_stride == 1),
-            select(is_packed, self.width, count),
+            select(is_packed, p.packed_width, count),
         )
         lookahead.add(
             self._right_at(start, column),
@@ -228,9 +253,9 @@ class _Driver:
                 select(p.group_columns == 0, self.batch, 0),
                 *(self.top + top, self.top + bottom, first, first + count, sums, self.width),
             )
-        with function.when(p.epilogue == 0), function.loop(top, bottom) as row:
-            target = self.result + row * p.result_stride + column
-            copy_run(function, target, sums + (row - top) * self.width, count)
+        with function.when(p.epilogue == 0):
+            target = Matrix(self.result + top * p.result_stride + column, p.result_stride)
+            copy_narrow(function, target, Matrix(sums, self.width), bottom - top, count, pads=False)
 
 
 def _blocks(total: Vector, size: Vector | int) -> Vector:

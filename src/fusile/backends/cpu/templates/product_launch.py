@@ -125,10 +125,17 @@ def _arithmetic(total: DType, operands: _Operands) -> Arithmetic:
     return Arithmetic(total, dtypes.int16, right, 2)
 
 
+def _panel_width(right: Placement, arithmetic: Arithmetic) -> int:
+    """A matrix that one narrow tile covers is packed no wider than that."""
+    target, columns = host_target(), right.shape[-1]
+    widths = [vectors * target.lanes(arithmetic.total) for vectors in arithmetic.vectors(target)]
+    return min(x for x in widths if x == widths[0] or (isinstance(columns, int) and x >= columns))
+
+
 def _as_panels(right: Placement, arithmetic: Arithmetic, data: Literal | None = None) -> Placement:
     """A buffer for the operand in panels, with the strides that lead to a panel's corner."""
     (depth, columns), batches = right.shape[-2:], _distinct_batches(right)
-    width = arithmetic.panel_columns(host_target())
+    width = _panel_width(right, arithmetic)
     length = ceil_divide(depth, arithmetic.depth) * arithmetic.depth
     each = ceil_divide(columns, width) * width * length
     strides = (
@@ -141,7 +148,7 @@ def _as_panels(right: Placement, arithmetic: Arithmetic, data: Literal | None = 
 def _packed_now(right: Placement, weights: Placement, arithmetic: Arithmetic) -> Placement:
     assert weights.buffer.data is not None
     matrices: Any = (product(_distinct_batches(right)), right.shape[-1], right.shape[-2])
-    width = arithmetic.panel_columns(host_target())
+    width = _panel_width(right, arithmetic)
     return _as_panels(
         right,
         arithmetic,
@@ -163,7 +170,7 @@ def _packed_ahead(
         depth_stride=right.strides[-2],
         column_stride=right.strides[-1],
         item_bytes=right.buffer.dtype.itemsize,
-        width=arithmetic.panel_columns(host_target()),
+        width=_panel_width(right, arithmetic),
         batch_axes=len(axes) // 2,
         pack=pack,
     )
@@ -251,6 +258,7 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         group_columns=columns if is_convolution else 0,
         batch_axes=len(axes) // 5,
         packed_ahead=enough * len(launches),
+        packed_width=_panel_width(right, arithmetic),
         pack_left=pack_left,
         pack_right=pack_right,
         by_row=by_row,

@@ -34,6 +34,7 @@ class Product(NamedTuple):
     batch_axes: Any
     # From how many rows on an earlier launch has packed the right operand; zero if it has not.
     packed_ahead: Any
+    packed_width: Any
     # Addresses of routines. Unless it is zero, ``by_row`` does the work of the tiles.
     pack_left: Any
     pack_right: Any

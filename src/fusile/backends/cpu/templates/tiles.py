@@ -56,7 +56,7 @@ def words_per_turn(target: Target) -> int:
 
 
 def height_for(rows: int, vectors: int, target: Target) -> int:
-    """The height of the tile that does so many rows. Narrow ones gain too little by being low."""
+    """The tile to have ready for so many rows. A low narrow one gains too little to compile."""
     return rows if vectors == _widths(target)[0] else ROWS[0]
 
 
@@ -145,16 +145,21 @@ class _Tile:
         # Dense operands are addressed by constants, so nearly all instructions are the work.
         done: Vector | int = 0
         if self.arithmetic.depth == 1:
-            done = select((apart == 1) & (panel.stride == width), words & -turn, 0)
+            # A narrow tile often reads the edge of a whole panel.
+            is_edge = self.vectors < _widths(function.target)[0]
+            stride = panel.stride if is_edge else width
+            done = select((apart == 1) & (panel.stride == stride), words & -turn, 0)
             end = (done * item).opaque()
             with function.when(done > 0), function.repeat() as again:
                 lines = self._take_turn()
                 for word in range(turn):
                     for line in lines[word::turn]:
                         line.prefetch(level=2)
-                    self._take_word(current.value + word * width, depth.value + word * item)
+                    self._take_word(current.value, depth.value + word * item)
+                    current.value = current.value + stride
+                    if is_edge or word == turn - 1:
+                        current.value = current.value.opaque()
                 depth.value = (depth.value + turn * item).opaque()
-                current.value = (current.value + turn * width).opaque()
                 again.value = depth.value < end
         with function.loop(done, words) as index:
             with function.when(index & (turn - 1) == 0):
