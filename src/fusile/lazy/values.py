@@ -66,8 +66,12 @@ _NO_PARAMS: Params = {}
 
 def leaf(data: np.ndarray, kind: type[Value] = Value) -> Value:
     """An evaluated value. Nothing else may write to ``data`` afterwards."""
-    value = kind(primitives.input_, (), _NO_PARAMS, make_spec(data.shape, data.dtype))
-    value.data, value.retained = data, data.nbytes
+    # Every result of a compiled call comes through here, so this skips the constructor.
+    value = object.__new__(kind)
+    value.primitive, value.inputs, value.params = primitives.input_, (), _NO_PARAMS
+    value.spec = make_spec(data.shape, data.dtype)
+    value.trace = value.source = None
+    value.data, value.depth, value.retained = data, 0, data.nbytes
     return value
 
 

@@ -68,21 +68,29 @@ class Shelf:
     def lend(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
         """An uninitialised C-ordered array of at most the shelf's capacity."""
         with _lock:
-            if _returned:
-                _shelve_returned()
-            try:
-                block = self.blocks.pop()
-            except IndexError:
-                block = self._new_block()
-            _usage.live = live = _usage.live + self.capacity
-            if live > _usage.peak:
-                _usage.peak, _usage.most_live = live, max(live, _usage.most_live)
+            block = _returned.pop().block if _returned else None
+            # In a loop, what was just given back is what is wanted next.
+            if block is None or block.shelf is not self:
+                block = self._take(block)
         array: np.ndarray = np.ndarray(shape, dtype, block, block.start)
         block.loan = loan = _Loan(
             array, _return_later if _usage.held <= IDLE_LIMIT else _return_now
         )
         loan.block = block
         return array
+
+    def _take(self, returned: Block | None) -> Block:
+        if returned is not None:
+            _shelve(returned)
+        _shelve_returned()
+        try:
+            block = self.blocks.pop()
+        except IndexError:
+            block = self._new_block()
+        _usage.live += self.capacity
+        _usage.peak = max(_usage.peak, _usage.live)
+        _usage.most_live = max(_usage.most_live, _usage.live)
+        return block
 
     def _new_block(self) -> Block:
         # Sizes that keep changing must not pile up idle blocks beyond what the program uses.
@@ -107,12 +115,15 @@ def shelf_for(size: int) -> Shelf:
     return _shelves.get(capacity) or _shelves.setdefault(capacity, Shelf(capacity))
 
 
+def _shelve(block: Block) -> None:
+    block.loan, block.idle_since = None, next(_clock)
+    _usage.live -= block.shelf.capacity
+    block.shelf.blocks.append(block)
+
+
 def _shelve_returned() -> None:
     while _returned:
-        block = _returned.pop().block
-        block.loan, block.idle_since = None, next(_clock)
-        _usage.live -= block.shelf.capacity
-        block.shelf.blocks.append(block)
+        _shelve(_returned.pop().block)
 
 
 def _return_now(loan: _Loan) -> None:

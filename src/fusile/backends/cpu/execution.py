@@ -15,12 +15,12 @@ from fusile.backends.cpu.kernels import Launch
 from fusile.dims import Size, evaluate
 from fusile.fusion.indices import Placement
 from fusile.fusion.steps import HostStep
-from fusile.ir import DType, dtypes, replace_sizes
+from fusile.ir import dtypes, replace_sizes
 from fusile.runtime import buffers, checking
 from fusile.runtime.backend import Sizes
 from fusile.runtime.counters import totals
 from fusile.runtime.interpreter import bind_params, blame, make_private, run_rule
-from fusile.runtime.pool import shelf_for
+from fusile.runtime.pool import ALIGNMENT, Shelf, shelf_for
 
 if TYPE_CHECKING:
     from fusile.backends.cpu.program import CompiledProgram
@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 # Constants are addressed from this array. It also stands in for an error report that stays empty.
 ANCHOR = np.zeros(4, np.int64)
 _LARGEST_PLAN = 1 << 56
+# Short calls take turns with a few arenas of one size, which is quicker than borrowing one.
+_SPARE_ARENA_BYTES = 1 << 20
+_spare_arenas: list[np.ndarray] = []
 
 
 class _Observer:
@@ -45,10 +48,18 @@ class _Layout(NamedTuple):
     pool: threads.Pool
     words: np.ndarray
     address: int
-    # How to get each slot after the inputs: a function, a shape and a dtype.
-    allocations: list[tuple[Callable[..., np.ndarray], tuple[int, ...], DType]]
-    # The launches that have no tasks for these sizes.
+    shelf: Shelf | None
+    # The launches that have no tasks for these sizes, and how many have some.
     idle: frozenset[Launch]
+    busy: int
+
+
+def _take_spare_arena() -> np.ndarray:
+    try:
+        return _spare_arenas.pop()
+    except IndexError:
+        memory = np.empty(_SPARE_ARENA_BYTES + ALIGNMENT, np.uint8)
+        return memory[-memory.ctypes.data % ALIGNMENT :]
 
 
 @functools.cache
@@ -65,9 +76,14 @@ class BoundPlan:
         self.program, self.sizes = program, sizes
         self._value: Callable[[Size], int] = functools.cache(lambda size: evaluate(size, sizes))
         self.output_shapes = [tuple(map(self._value, spec.shape)) for spec in program.output_specs]
+        fresh = (
+            (self.output_shapes[i], program.output_specs[i].dtype) for i in program.fresh_outputs
+        )
+        self.fresh = [(buffers.allocator_for(shape, dtype), shape, dtype) for shape, dtype in fresh]
+        self.count = len(program.launches)
         self.may_fail = any(launch.failures for launch in program.launches)
         self.layout = self._lay_out(threads.pool())
-        self.native = _native_run() if program.launches else None
+        self.native: Any = _native_run() if program.launches else None
         self.host_steps = {
             step: (
                 program.backend.rule_for(step.node),
@@ -106,46 +122,44 @@ class BoundPlan:
         head = [
             program.table.ctypes.data,
             forms_start,
-            program.arena_slot if arena_bytes else 0,
+            program.arena_slot,
             end,
             scratch_bytes,
             report,
         ]
         words = np.array(head + places + starts + blocks, np.int64)
-        allocations = self._allocations(arena_bytes)
-        return _Layout(pool, words, words.ctypes.data, allocations, frozenset(idle))
-
-    def _allocations(self, arena_bytes: int) -> list[Any]:
-        specs, shapes = self.program.output_specs, self.output_shapes
-        outputs = [(shapes[i], specs[i].dtype) for i in self.program.fresh_outputs]
-        allocations: list[Any] = [(buffers.allocator_for(*output), *output) for output in outputs]
-        reports = self.may_fail or self.program.host_slots
-        # The slots that nothing refers to are left out. Rooms are referred to even when empty.
-        if arena_bytes or self.program.rooms or reports:
-            # Even a small arena comes from the pool, to be aligned.
-            shelf = shelf_for(max(arena_bytes, buffers.SMALLEST_POOLED))
-            allocations.append((shelf.lend, (arena_bytes,), dtypes.uint8))
-        if reports:
-            allocations.append((np.zeros, (3,), dtypes.int64))
-        return allocations
+        # A larger arena comes from the pool.
+        shelf = shelf_for(arena_bytes) if arena_bytes > _SPARE_ARENA_BYTES else None
+        busy = len(program.launches) - len(idle)
+        return _Layout(pool, words, words.ctypes.data, shelf, frozenset(idle), busy)
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Run the plan on dense arrays."""
         if checking.mode.edges:
             return self._run_checked(arrays)
         program, layout = self.program, self.layout
-        if layout.pool is not threads.current.pool:
-            layout = self.layout = self._lay_out(threads.pool())
+        pool, _, address, shelf, _, busy = layout
+        if pool is not threads.current.pool:
+            self.layout = self._lay_out(threads.pool())
+            return self.run(arrays)
         slots: list[Any] = [ANCHOR, *arrays]
-        for allocate, shape, dtype in layout.allocations:
+        for allocate, shape, dtype in self.fresh:
             slots.append(allocate(shape, dtype))
-        count = len(program.launches)
-        totals.launches += count - len(layout.idle)
+        arena = shelf.lend((shelf.capacity,), dtypes.uint8) if shelf else _take_spare_arena()
+        slots += (arena, np.zeros(3, np.int64) if self.may_fail else ANCHOR)
+        totals.launches += busy
         if program.host_slots or observer.callback:
             self._run_steps(slots, layout)
-        else:
-            self._run_launches(slots, layout, 0, count)
-        outputs = [slots[slot] for slot in program.output_slots]
+        elif self.may_fail:
+            self._run_launches(slots, layout, 0, self.count)
+        elif (
+            busy
+            and (done := self.native(id(slots), address, pool.address, 0, self.count)) < self.count
+        ):
+            self._run_launches(slots, layout, done, self.count)
+        if not shelf:
+            _spare_arenas.append(arena)
+        outputs = [*map(slots.__getitem__, program.output_slots)]
         if program.overwrites:
             for position, shape in enumerate(self.output_shapes):
                 if outputs[position].shape != shape:
@@ -162,7 +176,7 @@ class BoundPlan:
 
     def _run_launches(self, slots: list[Any], layout: _Layout, first: int, last: int) -> None:
         while first < last:
-            first = self.native(id(slots), layout.address, layout.pool.address, first, last)  # type: ignore[misc]
+            first = self.native(id(slots), layout.address, layout.pool.address, first, last)
             if self.may_fail and slots[self.program.report_slot][0]:
                 raise failure_of(
                     self.program.launches[first - 1], *slots[self.program.report_slot].tolist()

@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 
 # A block of left rows, and a block of unfinished sums, each stay in the second-level cache.
-import os
 from collections.abc import Callable
 
 from fusile.backends.cpu.kernels import Configuration, grain_for
@@ -22,7 +21,6 @@ from fusile.backends.cpu.templates.product_parameters import (
 )
 from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic, is_narrow, words_per_turn
 
-K = lambda n, d: int(os.environ.get(n, d))
 _BLOCK_BYTES = 288 << 10
 _WORDS, _WORDS_NARROW, _MOST_ROWS = 512, 256, 512
 # Each row of an unpacked operand may lie on a page of its own, and all must stay in the TLB.
