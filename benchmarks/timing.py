@@ -12,6 +12,7 @@ class _Turns:
     """A worker replaces `give_way` with what lets the other engines have their turn."""
 
     give_way: Callable[[], None] = staticmethod(lambda: None)
+    after_round: Callable[[], None] = staticmethod(lambda: None)
 
 
 turns = _Turns()
@@ -30,20 +31,26 @@ def median_time(call: Callable[[], object], budget: float) -> float:
     The engines take turns between rounds, so a machine whose speed drifts slows them all alike.
     Very short calls are timed in batches, so that reading the clock does not count.
     """
-    medians, share = [], budget / ROUNDS
+    medians = []
     for _ in range(ROUNDS):
         turns.give_way()
-        warm_until = perf_counter() + share / 3
-        estimate = time_once(call)
-        while perf_counter() < warm_until:
-            estimate = min(estimate, time_once(call))
-        batch = max(1, int(SHORTEST_SAMPLE / max(estimate, 1e-7)))
-        samples: list[float] = []
-        deadline = perf_counter() + share * 2 / 3
-        while not samples or perf_counter() < deadline:
-            start = perf_counter()
-            for _ in range(batch):
-                call()
-            samples.append((perf_counter() - start) / batch)
-        medians.append(statistics.median(samples))
+        medians.append(time_round(call, budget / ROUNDS))
+        turns.after_round()
     return statistics.median(medians)
+
+
+def time_round(call: Callable[[], object], seconds: float) -> float:
+    """Warm up for a third of the time, and return the median of the calls in the rest."""
+    warm_until = perf_counter() + seconds / 3
+    estimate = time_once(call)
+    while perf_counter() < warm_until:
+        estimate = min(estimate, time_once(call))
+    batch = max(1, int(SHORTEST_SAMPLE / max(estimate, 1e-7)))
+    samples: list[float] = []
+    deadline = perf_counter() + seconds * 2 / 3
+    while not samples or perf_counter() < deadline:
+        start = perf_counter()
+        for _ in range(batch):
+            call()
+        samples.append((perf_counter() - start) / batch)
+    return statistics.median(samples)

@@ -10,6 +10,7 @@ import faulthandler
 import functools
 import json
 import os
+import statistics
 import sys
 import traceback
 from dataclasses import asdict, replace
@@ -29,18 +30,21 @@ def _engine(name: str) -> Engine:
 
 
 @functools.cache
-def _limits(dtype: str) -> tuple[float, float]:
+def _bandwidth() -> float:
     from fusile.backends.cpu import peak
 
-    return peak.measure_bandwidth(), peak.measure_fma_peak(np.dtype(dtype))
+    return peak.measure_bandwidth()
 
 
-def describe_share(work: Work, seconds: float) -> str:
+def _fma_peak(work: Work) -> float:
+    from fusile.backends.cpu import peak
+
+    return peak.measure_fma_peak(np.dtype(work.dtype), tries=1)
+
+
+def describe_share(work: Work, seconds: float, fma_peaks: list[float]) -> str:
     """Say what share a run reached of the limit that binds it, memory bandwidth or FMA peak."""
-    try:
-        bandwidth, fma_peak = _limits(work.dtype)
-    except Exception as error:
-        return f"limits not measured ({type(error).__name__})"
+    bandwidth, fma_peak = _bandwidth(), statistics.median(fma_peaks or [_fma_peak(work)])
     memory_share = work.bytes / seconds / bandwidth
     fma_share = work.flops / seconds / fma_peak
     if memory_share > fma_share:
@@ -50,6 +54,9 @@ def describe_share(work: Work, seconds: float) -> str:
 
 def measure(case: Case, engine_name: str, budget: float) -> Measurement:
     """Measure one case, turning a failure into the cell's text."""
+    work, fma_peaks = case.work if engine_name == "fusile" else None, []
+    # The peak of a shared machine drifts, so it is sampled in each of the case's own rounds.
+    turns.after_round = (lambda: fma_peaks.append(_fma_peak(work))) if work else (lambda: None)
     try:
         engine = _engine(engine_name)
         engine.reset()
@@ -58,8 +65,8 @@ def measure(case: Case, engine_name: str, budget: float) -> Measurement:
         traceback.print_exc(limit=-6)
         first_line = str(error).strip().partition("\n")[0]
         return Measurement(error=f"{type(error).__name__}: {first_line}"[:200])
-    if engine_name == "fusile" and case.work and result.value:
-        notes = (result.note, describe_share(case.work, result.value))
+    if work and result.value:
+        notes = (result.note, describe_share(work, result.value, fma_peaks))
         return replace(result, note="; ".join(filter(None, notes)))
     return result
 

@@ -16,9 +16,10 @@ from benchmarks.definitions import Case, Measurement, Section
 from benchmarks.engines import ENGINES, Engine, OnnxRuntime
 from benchmarks.isolation import in_new_process, peak_resident_bytes
 from benchmarks.model_files import SMOLLM2_CACHE_NAMES, model_path
-from benchmarks.timing import median_time
+from benchmarks.timing import median_time, turns
 
 Inputs = dict[str, np.ndarray]
+STARTS = 5
 
 
 def _tokens(*shape: int) -> np.ndarray:
@@ -93,12 +94,16 @@ def _load_and_run(workload: Workload, engine_name: str) -> tuple[float, int]:
 @functools.cache
 def _start(workload: Workload, engine_name: str) -> dict[str, float]:
     in_new_process(model_path, workload.file)
-    with tempfile.TemporaryDirectory() as folder:
-        cold, memory = in_new_process(_load_and_run, workload, engine_name, cache_folder=folder)
-        warm = cold  # onnxruntime has no cache.
-        if engine_name == "fusile":
-            warm, _ = in_new_process(_load_and_run, workload, engine_name, cache_folder=folder)
-    return {"cold": cold, "warm": warm, "memory": memory}
+    starts = []
+    for _ in range(STARTS):
+        turns.give_way()
+        with tempfile.TemporaryDirectory() as folder:
+            cold, memory = in_new_process(_load_and_run, workload, engine_name, cache_folder=folder)
+            warm = cold  # onnxruntime has no cache.
+            if engine_name == "fusile":
+                warm, _ = in_new_process(_load_and_run, workload, engine_name, cache_folder=folder)
+        starts.append((cold, warm, memory))
+    return dict(zip(("cold", "warm", "memory"), np.median(starts, axis=0).tolist()))
 
 
 def _measure_start(workload: Workload, figure: str, engine: Engine, budget: float) -> Measurement:

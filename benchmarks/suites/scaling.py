@@ -16,7 +16,7 @@ from benchmarks.definitions import Case, Measurement, Section
 from benchmarks.engines import Engine, Fusile
 from benchmarks.isolation import in_new_process
 from benchmarks.suites import fused, matmul
-from benchmarks.timing import median_time
+from benchmarks.timing import ROUNDS, median_time, time_round
 
 SCALE = 10
 COMPUTE_BOUND = ("gelu", "haversine", "nearest", "gemm_1024", "gemm_f64", "attention")
@@ -35,16 +35,20 @@ def _larger(
     return Measurement(large_time, f"{large_time / usual_time:.1f}x the usual size's time")
 
 
-def _time_on_threads(name: str, threads: int, budget: float) -> float:
-    engine = Fusile()
-    engine.xp.set_num_threads(threads)
-    functions = {item.name: item for item in (*fused.functions(), *matmul.FUNCTIONS)}
-    return median_time(functions[name].prepare(engine), budget)
-
-
 def _two_threads(name: str, engine: Engine, budget: float) -> Measurement:
-    one, two = (in_new_process(_time_on_threads, name, count, budget) for count in (1, 2))
-    return Measurement(one / two, f"{one * 1e3:.3g} ms to {two * 1e3:.3g} ms")
+    functions = {item.name: item for item in (*fused.functions(), *matmul.FUNCTIONS)}
+    call, usual = functions[name].prepare(engine), engine.xp.get_num_threads()
+
+    def time_on(threads: int) -> float:
+        engine.xp.set_num_threads(threads)
+        return time_round(call, budget / ROUNDS)
+
+    try:
+        ones, twos = np.transpose([(time_on(1), time_on(2)) for _ in range(2 * ROUNDS)])
+    finally:
+        engine.xp.set_num_threads(usual)
+    note = f"{np.median(ones) * 1e3:.3g} ms to {np.median(twos) * 1e3:.3g} ms"
+    return Measurement(float(np.median(ones / twos)), note)
 
 
 def long_graph(nodes: int, xp: Namespace, x: Array, y: Array) -> Array:

@@ -19,18 +19,18 @@ from fusile.ir import dtypes
 _CHAINS = 12
 
 
-def _best_seconds(module: Module, calls: list[tuple[int, int]]) -> float:
+def _best_seconds(module: Module, calls: list[tuple[int, int]], tries: int = 8) -> float:
     """The shortest time in which a thread for each call runs the module's function."""
     function, best = machine.load(module, counts=False).function("measure", 2), float("inf")
     with ThreadPoolExecutor(len(calls)) as threads:
-        for _ in range(8):
+        for _ in range(tries):
             start = time.perf_counter()
             list(threads.map(lambda arguments: function(*arguments), calls))
             best = min(best, time.perf_counter() - start)
     return best
 
 
-def measure_fma_peak(dtype: Any) -> float:
+def measure_fma_peak(dtype: Any, tries: int = 8) -> float:
     """Floating-point operations a second on all threads, from a loop of nothing but FMAs."""
     dtype, module, steps = np.dtype(dtype), Module(host_target()), 10_000_000
     lanes, function = module.target.lanes(dtype), module.function("measure", [dtype], dtypes.int64)
@@ -43,7 +43,7 @@ def measure_fma_peak(dtype: Any) -> float:
     for chain, total in enumerate(sums):
         (data + chain * lanes).store(total.value)
     rooms = [np.zeros(_CHAINS * lanes, dtype) for _ in range(get_num_threads())]
-    seconds = _best_seconds(module, [(room.ctypes.data, steps) for room in rooms])
+    seconds = _best_seconds(module, [(room.ctypes.data, steps) for room in rooms], tries)
     return 2 * lanes * _CHAINS * steps * len(rooms) / seconds
 
 
