@@ -19,16 +19,18 @@ from fusile.backends.cpu.templates.product_parameters import (
     PATCHES,
     Product,
 )
-from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic, is_narrow, words_per_turn
+from fusile.backends.cpu.templates.tiles import (
+    L1_BYTES,
+    ROWS,
+    Arithmetic,
+    is_narrow,
+    words_per_turn,
+)
 
 _BLOCK_BYTES = 288 << 10
 _WORDS, _WORDS_NARROW, _MOST_ROWS = 512, 256, 512
 # Each row of an unpacked operand may lie on a page of its own, and all must stay in the TLB.
 _MOST_WORDS_UNPACKED = 512
-# A strip stays in the first-level cache, which leaves the way from there free for prefetching.
-_STRIP_BYTES = 24 << 10
-# With more rows than this, a panel that is packed already is fetched in time without strips.
-_ROWS_FOR_STRIPS = 32
 # Few rows do not repay packing from main memory. They read few rows of it at a time, as streams.
 _FEW_ROWS, _STREAMS, _FAR_BYTES = 12, 16, 4 << 20
 # Starting a stream takes about as long as reading this many columns of it.
@@ -107,15 +109,13 @@ def _depths(p: Product, arithmetic: Arithmetic, width: int) -> tuple[int, int]:
     if is_packed and p.columns <= width and p.left_depth_stride == 1:
         words = max(words, _BLOCK_BYTES // (p.packed_width * item))
     depth = even_block(p.depth, words * arithmetic.depth, turn)
+    # What is packed here goes straight into the first-level cache, a strip at a time. But short
+    # strips would chop up the reading of a transposed operand, and gain nothing for a packed one.
     is_strided = p.left_mode == AS_IT_LIES and p.left_depth_stride != 1
-    # A transposed operand is read along its depth, which short strips would chop up.
-    is_transposed = not is_packed and p.right_column_stride != 1
-    if is_transposed or (is_packed and p.rows > _ROWS_FOR_STRIPS and not is_strided):
-        strip = usual
-    else:
-        lanes = host_target().lanes(arithmetic.total)
-        used = width if is_packed else min(width, _ceil(p.columns, lanes) * lanes)
-        strip = min(_STRIP_BYTES // (used * item), usual)
+    strip, lanes = usual, host_target().lanes(arithmetic.total)
+    if is_strided if is_packed else p.right_column_stride == 1:
+        used = p.packed_width if is_packed else min(width, _ceil(p.columns, lanes) * lanes)
+        strip = min(L1_BYTES // (used * item), usual)
     return depth, even_block(depth, strip * arithmetic.depth, turn)
 
 

@@ -16,7 +16,9 @@ from fusile.backends.cpu.vectors import Vector, multiply_add, select
 from fusile.ir import DType, dtypes
 
 ROWS = (6, 4, 2)
-_AHEAD_BYTES = 512
+# So much of a panel stays in the first-level cache, beside the rows that pass through.
+L1_BYTES = 24 << 10
+_AHEAD_BYTES = 1088
 _word = dtypes.int64
 
 
@@ -139,35 +141,48 @@ class _Tile:
         function.finish(done.value)
 
     def _multiply(self, panel: Matrix, apart: Vector, words: Vector) -> None:
-        function, width = self.function, self.vectors * self.span
-        item, turn = self.arithmetic.total.itemsize, words_per_turn(function.target)
-        current, depth = function.variable(panel.start), function.variable(0)
-        # Dense operands are addressed by constants, so nearly all instructions are the work.
+        function, target = self.function, self.function.target
+        item, turn = self.arithmetic.total.itemsize, words_per_turn(target)
+        self.current, self.depth = function.variable(panel.start), function.variable(0)
+        is_edge = self.vectors < _widths(target)[0]
+        # Few rows do little with each line of the panel, so they would wait for it.
+        is_low = self.rows < ROWS[0]
         done: Vector | int = 0
         if self.arithmetic.depth == 1:
             # A narrow tile often reads the edge of a whole panel.
-            is_edge = self.vectors < _widths(function.target)[0]
-            stride = panel.stride if is_edge else width
+            stride = panel.stride if is_edge else self.vectors * self.span
             done = select((apart == 1) & (panel.stride == stride), words & -turn, 0)
-            end = (done * item).opaque()
-            with function.when(done > 0), function.repeat() as again:
-                lines = self._take_turn()
-                for word in range(turn):
-                    for line in lines[word::turn]:
-                        line.prefetch(level=2)
-                    self._take_word(current.value, depth.value + word * item)
-                    current.value = current.value + stride
-                    if is_edge or word == turn - 1:
-                        current.value = current.value.opaque()
-                depth.value = (depth.value + turn * item).opaque()
-                again.value = depth.value < end
+            if is_low or is_edge or is_narrow(target):
+                self._take_turns(done, stride, is_low)
+            else:
+                # A long panel has to be fetched from the second-level cache.
+                is_long = done * (self.vectors * target.vector_bytes) > L1_BYTES
+                self._take_turns(select(is_long, done, 0), stride, True)
+                self._take_turns(select(is_long, 0, done), stride, False)
         with function.loop(done, words) as index:
             with function.when(index & (turn - 1) == 0):
                 for line in self._take_turn():
                     line.prefetch(level=2)
-            self._take_word(current.value, depth.value)
-            current.value = current.value + panel.stride
-            depth.value = (depth.value + apart * item).opaque()
+            self._take_word(self.depth.value, is_low)
+            self.current.value = self.current.value + panel.stride
+            self.depth.value = (self.depth.value + apart * item).opaque()
+
+    def _take_turns(self, words: Vector, stride: Vector | int, fetches: bool) -> None:
+        """Dense operands are addressed by constants, so nearly all instructions are the work."""
+        function, current, depth = self.function, self.current, self.depth
+        item, turn = self.arithmetic.total.itemsize, words_per_turn(function.target)
+        end = (words * item).opaque()
+        with function.when(words > 0), function.repeat() as again:
+            lines = self._take_turn()
+            for word in range(turn):
+                self._take_word(depth.value + word * item, fetches)
+                for line in lines[word::turn]:
+                    line.prefetch(level=2)
+                current.value = current.value + stride
+                if not isinstance(stride, int) or word == turn - 1:
+                    current.value = current.value.opaque()
+            depth.value = (depth.value + turn * item).opaque()
+            again.value = depth.value < end
 
     def _take_turn(self) -> list[Pointer]:
         cursor = self.cursor._replace(place=self.place.value)
@@ -175,17 +190,16 @@ class _Tile:
         self.place.value = cursor.after(1).place.opaque()
         return lines
 
-    def _take_word(self, row_of_panel: Pointer, offset: Vector) -> None:
-        arithmetic, span = self.arithmetic, self.span
+    def _take_word(self, offset: Vector, fetches: bool) -> None:
+        arithmetic, span, row_of_panel = self.arithmetic, self.span, self.current.value
         columns = [(row_of_panel + span * column).load(span) for column in range(self.vectors)]
-        # Few rows do little with each line of the panel, so they would wait for memory.
-        if self.rows < ROWS[0]:
-            for line in range(0, self.vectors * span * arithmetic.right.itemsize, 64):
-                (row_of_panel.to(dtypes.uint8) + (line + _AHEAD_BYTES)).prefetch()
-        for start, row_sums in zip(self.starts, self.sums):
+        lines = range(0, self.vectors * span * arithmetic.right.itemsize * fetches, 64)
+        for row, (start, row_sums) in enumerate(zip(self.starts, self.sums)):
             word = (start.to(dtypes.uint8) + offset).to(arithmetic.total).load()
             for column, running in zip(columns, row_sums):
                 running.value = _add_products(arithmetic, word, column, running.value)
+            for line in lines[row :: self.rows]:
+                (row_of_panel.to(dtypes.uint8) + (line + _AHEAD_BYTES)).prefetch()
 
     def _store(self, starts: list[Pointer], adds: Vector) -> None:
         pairs = [
