@@ -39,7 +39,7 @@ def is_depthwise(node: Node) -> bool:
 
 
 def expand_contractions(graph: Graph, is_template: Callable[[Node], bool]) -> Graph:
-    """Expand integer and very thin contractions, cut deep ones, and sum 16-bit floats as float32."""
+    """Expand integer and thin contractions, cut deep ones, and sum 16-bit floats as float32."""
 
     def replace(node: Node, inputs: list[Node]) -> Node | None:
         if node.primitive not in (p.matmul, p.conv) or not is_template(node):
@@ -65,7 +65,7 @@ def _is_deep(matmul: Node) -> bool:
         return False
     # An unknown depth may well be short, and then only a very small result makes the sum free.
     most = _FEW_RESULTS if isinstance(depth, int) else _FEW_RESULTS // 8
-    is_small = matmul.spec.size <= most and max(shape) <= _PART // 2  # type: ignore[operator, type-var]
+    is_small = matmul.spec.size <= most and max(shape) <= _PART // 2
     return is_small and (not isinstance(depth, int) or depth >= 4 * _PART)
 
 

@@ -17,6 +17,8 @@ from fusile.ir import dtypes
 
 # Enough independent chains to hide the latency of an FMA on two ports.
 _CHAINS = 12
+# Some processors decode a short loop anew in each turn, if its branch happens to lie badly.
+_UNROLLED = 4
 
 
 def _best_seconds(module: Module, calls: list[tuple[int, int]], tries: int = 8) -> float:
@@ -37,8 +39,8 @@ def measure_fma_peak(dtype: Any, tries: int = 8) -> float:
     data, count = function.arguments
     factor = data.load(lanes)
     sums = [function.variable((data + chain).load(lanes)) for chain in range(_CHAINS)]
-    with function.loop(0, count):
-        for total in sums:
+    with function.loop(0, count, _UNROLLED):
+        for total in sums * _UNROLLED:
             total.value = multiply_add(factor, factor, total.value)
     for chain, total in enumerate(sums):
         (data + chain * lanes).store(total.value)

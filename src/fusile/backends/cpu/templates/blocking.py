@@ -120,7 +120,7 @@ def _depths(p: Product, arithmetic: Arithmetic, width: int) -> tuple[int, int]:
 
 
 def _resident_rows(p: Product, item: int) -> int:
-    """Long rows of results are each a stream, so few go together; short ones share a task's cost."""
+    """Long rows of results are each a stream, so few go together. Short ones need a larger task."""
     return min(max(_RESIDENT_BYTES // (p.columns * item), 24 if p.depth <= 32 else 72), 288)
 
 

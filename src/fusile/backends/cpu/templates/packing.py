@@ -35,7 +35,7 @@ def copy_narrow(
     columns: Vector,
     pads: bool,
 ) -> None:
-    """Copy short rows, a vector of each at a time. If it ``pads``, zeros fill up the last vector."""
+    """Copy short rows, a vector of each at a time. With ``pads``, zeros fill the last vector."""
     dtype = destination.start.dtype
     lanes = function.target.lanes(dtype)
     with function.loop(0, columns, lanes) as column:

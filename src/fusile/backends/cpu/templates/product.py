@@ -7,6 +7,8 @@ time. The epilogue gets each panel of results while it is in the cache.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from fusile.backends.cpu.builder import Module
 from fusile.backends.cpu.kernels import kernel_function
 from fusile.backends.cpu.memory import Pointer
@@ -40,6 +42,18 @@ from fusile.ir import dtypes
 
 # With so few panels, waiting for the left rows would be a good part of the time.
 _FEW_PANELS = 4
+
+
+class _Panel(NamedTuple):
+    """The columns that are done at once: the first, how many, and the tiles that cover them."""
+
+    column: Vector
+    count: Vector  # type: ignore[assignment]
+    covered: Vector
+    tile_number: Vector
+    sums: Pointer
+    # Whether the tiles write to the result itself, and not to ``sums``.
+    in_place: Vector
 
 
 class _Driver:
@@ -82,26 +96,29 @@ class _Driver:
             sums = function.variable((self.scratch + p.sums_start).to(self.arithmetic.total))
             with function.loop(self.first, self.last, p.span) as column:
                 count = (self.last - column).smaller(p.span)
+                number, covered = tile_choice(function, self.arithmetic, count)
+                # Tiles store whole vectors, so a ragged edge goes by way of the scratch memory too.
+                in_place = (p.epilogue == 0) & (p.by_row == 0) & (count == covered)
+                panel = _Panel(column, count, covered, number, sums.value, in_place)
                 with function.when(p.by_row == 0):
-                    self._by_tiles(left, column, count, sums.value)
+                    self._by_tiles(left, panel)
                 with function.when(p.by_row != 0):
-                    self._by_rows(left, column, count, sums.value)
+                    self._by_rows(left, panel)
+                with function.when((self.stop == p.depth) & ~in_place):
+                    self._finish(panel)
                 sums.value = sums.value + p.sums_step
 
-    def _by_rows(self, left: Matrix, column: Vector, count: Vector, sums: Pointer) -> None:
+    def _by_rows(self, left: Matrix, panel: _Panel) -> None:
         function, p = self.function, self.p
-        matrix = self._right_at(self.start, column)
+        matrix = self._right_at(self.start, panel.column), p.by_row_stride
         with function.loop(0, self.rows) as row:
-            vector = left.start + row * left.stride
-            function.call(p.by_row, vector, matrix, p.by_row_stride, count, p.depth, sums)
-            self._finish(sums, row, row + 1, column, count)
+            vector, sums = left.from_row(row)[0], panel.sums + row * self.width
+            function.call(p.by_row, vector, *matrix, panel.count, p.depth, sums)
 
-    def _by_tiles(self, left: Matrix, column: Vector, count: Vector, sums: Pointer) -> None:
-        function, p, arithmetic = self.function, self.p, self.arithmetic
-        number, covered = tile_choice(function, arithmetic, count)
+    def _by_tiles(self, left: Matrix, panel: _Panel) -> None:
+        function, p = self.function, self.p
+        column, count, covered, number, sums, in_place = panel
         tiles = self.tiles + number * len(ROWS)
-        # Tiles store whole vectors, so a ragged edge goes by way of the scratch memory too.
-        in_place = (p.epilogue == 0) & (count == covered)
         result = Matrix(
             sums.unless(in_place, self.result + column),
             select(in_place, p.result_stride, self.width),
@@ -122,8 +139,6 @@ class _Driver:
             multiply_panel(
                 function, tiles, self.rows, self._words(length), rows, strip, result, start, ahead
             )
-        with function.when((self.stop == p.depth) & ~in_place):
-            self._finish(sums, function.integer(0), self.rows, column, count)
 
     def _words(self, length: Vector) -> Vector:
         return _blocks(length, self.arithmetic.depth)
@@ -240,22 +255,20 @@ class _Driver:
             select(by_rows, count, length) * p.right_bytes,
         )
 
-    def _finish(
-        self, sums: Pointer, top: Vector, bottom: Vector, column: Vector, count: Vector
-    ) -> None:
-        """Give some rows of sums to the epilogue, or copy them into the result."""
-        function, p = self.function, self.p
+    def _finish(self, panel: _Panel) -> None:
+        """Give the sums to the epilogue, or copy them into the result."""
+        function, p, sums = self.function, self.p, Matrix(panel.sums, self.width)
         with function.when(p.epilogue != 0):
-            first = column + self.batch * p.group_columns
+            first = panel.column + self.batch * p.group_columns
             function.call(
                 p.epilogue,
                 *(self.buffers + 4, self.parameters + p.epilogue_start),
                 select(p.group_columns == 0, self.batch, 0),
-                *(self.top + top, self.top + bottom, first, first + count, sums, self.width),
+                *(self.top, self.top + self.rows, first, first + panel.count, *sums[:2]),
             )
         with function.when(p.epilogue == 0):
-            target = Matrix(self.result + top * p.result_stride + column, p.result_stride)
-            copy_narrow(function, target, Matrix(sums, self.width), bottom - top, count, pads=False)
+            target = Matrix(self.result + panel.column, p.result_stride)
+            copy_narrow(function, target, sums, self.rows, panel.count, pads=False)
 
 
 def _blocks(total: Vector, size: Vector | int) -> Vector:
