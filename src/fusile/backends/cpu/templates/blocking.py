@@ -210,7 +210,8 @@ def configurer(arithmetic: Arithmetic) -> Callable[[tuple[int, ...], int], Confi
         )
         p, scratch = _with_scratch(p, arithmetic, width)
         tasks = batches * _ceil(p.rows, rows) * _ceil(p.columns, columns)
-        work = batches * max(p.rows, 8) * p.columns * max(p.depth, 16)
+        # A thin product takes longer than its multiplications say.
+        work = batches * max(p.rows, 8) * max(p.columns, 32) * max(p.depth, 32)
         grain = grain_for(tasks, work, _WORK_PER_RANGE, threads)
         return Configuration(tasks, grain, work, scratch, (*p, *rest))
 
