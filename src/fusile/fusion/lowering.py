@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fusile.dims import Size, Symbol, exact_divide, nonnegative
-from fusile.dims.expression import calls_in
+from fusile.dims import Size, Symbol, nonnegative
 from fusile.fusion import epilogues
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Buffer, Expr, Failure, Load, Store
@@ -21,11 +20,11 @@ from fusile.fusion.indices import (
     strides_in,
     through_view,
 )
+from fusile.fusion.operands import Operands
 from fusile.fusion.steps import HostStep, LoopStep, Nest, Step, TemplateStep
 from fusile.ir import Graph, Node, dtypes, topological_order
 from fusile.ir import primitives as p
 from fusile.ir.graph import params_key
-from fusile.passes.contractions import is_depthwise
 
 Item = tuple[Node, Use]
 
@@ -39,6 +38,7 @@ class Lowering:
         self.placements: dict[Node, Placement] = {
             node: Placement.dense(node) for node in graph.inputs
         }
+        self._operands = Operands(self.placements, self._address, self._copy)
         self.inputs = [self.placements[node].buffer for node in graph.inputs]
         self._picks: dict[Node, list[Node]] = {}
         self._scores: dict[Node, Nest] = {}
@@ -266,55 +266,6 @@ class Lowering:
             self.steps.append(HostStep(identity, [self.placements[node]], [placement]))
         return placement
 
-    def _strided(self, node: Node, order: Sequence[int] | None = None) -> Placement:
-        """An operand of a template. It is copied only if strides cannot describe it.
-
-        With an ``order``, its innermost axis must be consecutive too.
-        """
-        shape = node.spec.shape
-        variables, position = loop_over(shape)
-        buffer, address = self._address(node, position)
-        if parts := strides_in(address, variables):
-            found = iter(parts[0])
-            strides = tuple(0 if size == 1 else next(found) for size in shape)
-            if order is None or strides[order[-1]] == 1 or shape[order[-1]] == 1:
-                return Placement(buffer, shape, strides, parts[1])
-        return self._copy(node, order)
-
-    def _regrouped(self, operands: Sequence[Node]) -> Sequence[Node]:
-        """Operands with a batch axis split again where one of them merged two that do not lie so.
-
-        Key heads that are repeated for groups of query heads then need no copy.
-        """
-        batch = operands[0].spec.shape[:-2]
-        for x in operands if batch else ():
-            position = loop_over(x.spec.shape)[1]
-            for call in calls_in(self._address(x, position)[1]):
-                axis = position.index(call.left) if call.left in position[:-2] else None
-                if (
-                    axis is not None
-                    and (outer := exact_divide(batch[axis], call.right)) is not None
-                ):
-                    finer = (*batch[:axis], outer, call.right, *batch[axis + 1 :])
-                    return [
-                        Node(p.reshape, [y], {"shape": (*finer, *y.spec.shape[-2:])})
-                        for y in operands
-                    ]
-        return operands
-
-    def _filters(self, convolution: Node, order: Sequence[int]) -> Placement:
-        """A convolution's weights: constants to be packed, or else dense and channels-last."""
-        node = convolution.inputs[1]
-        if is_depthwise(convolution):
-            return self._copy(node, [*range(1, len(order)), 0])
-        placement, wanted = self._strided(node), Placement.dense(node, order).strides
-        layout = (*placement.shape, *placement.strides, placement.offset)
-        is_constant = placement.buffer.data and all(isinstance(size, int) for size in layout)
-        lies_right = all(
-            a == b or n == 1 for a, b, n in zip(placement.strides, wanted, node.spec.shape)
-        )
-        return placement if is_constant or lies_right else self._copy(node, order)
-
     def _lower_scores(self, group: Group) -> None:
         node, body = group.node, group.node.params["scores"]
         extras = self._expressions([(x, Use(group, group.position)) for x in node.inputs[3:]])
@@ -325,25 +276,7 @@ class Lowering:
 
     def _lower_template(self, group: Group) -> None:
         node, rank = group.node, group.node.spec.ndim
-        order: Sequence[int] | None = None
-        if node.primitive is p.conv:
-            order = [0, *range(2, rank), 1]
-            operands = [self._strided(node.inputs[0], order), self._filters(node, order)]
-        elif node.primitive is p.attention:
-            inner = list(range(rank))
-            arrays = self._regrouped(node.inputs[:3])
-            rows = list(range(arrays[0].spec.ndim))
-            operands = [self._strided(x, y) for x, y in zip(arrays, (rows, None, rows))]
-            if node not in self.grouping.row_major and rows == inner:
-                # The heads usually come from one wide matrix, and go back into one.
-                outer = sorted(
-                    inner[:-1], key=lambda axis: -abs(estimate(operands[0].strides[axis]))
-                )
-                order = [*outer, rank - 1]
-        elif node.spec.dtype.kind == "i":
-            operands = [self._strided(_before_cast(x)) for x in node.inputs]
-        else:
-            operands = [self._strided(x) for x in self._regrouped(node.inputs)]
+        operands, order = self._operands.of(node, node in self.grouping.row_major)
         self.placements[node] = Placement.dense(node, order)
         output = self.placements[node]
         if len(operands[0].shape) != rank:
@@ -359,18 +292,6 @@ def copied_buffer(step: LoopStep) -> Buffer | None:
     value = store.operands[-1]
     is_copy = type(value) is Load and value.sizes == store.sizes and not value.binds
     return value.tag if is_copy and value.tag.count == store.tag.count else None
-
-
-def _before_cast(node: Node) -> Node:
-    """The same views of what was cast. Integer tiles take bytes, even if the cast is stored too."""
-    views = []
-    while node.primitive.family == "view":
-        views.append(node)
-        node = node.inputs[0]
-    node = node.inputs[0]
-    for view in reversed(views):
-        node = Node(view.primitive, [node], view.params, None, view.source)
-    return node
 
 
 def _is_under_reduction(x: Expr, root: Expr) -> bool:

@@ -1,7 +1,7 @@
 """Depthwise convolution: each channel has a filter of its own, so vectors run along the channels.
 
 A task is a stretch of one row of output pixels. A few pixels at a time share each weight that is
-loaded, and the epilogue gets them as soon as all their channels are done.
+loaded, and the epilogue gets them while they are in the cache.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from fusile.backends.cpu.builder import Module
 from fusile.backends.cpu.kernels import Configuration, Launch, grain_for, kernel_function
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
+from fusile.backends.cpu.templates.packing import clear
 from fusile.backends.cpu.templates.parameters import (
     load_fields,
     prepare_epilogue,
@@ -20,14 +21,16 @@ from fusile.backends.cpu.templates.parameters import (
     routine,
 )
 from fusile.backends.cpu.templates.patches import Axis, is_inside, spatial_axes
-from fusile.backends.cpu.vectors import Vector, multiply_add
+from fusile.backends.cpu.vectors import Vector, multiply_add, select
 from fusile.dims import product
 from fusile.fusion.loops import Tuning
 from fusile.fusion.steps import TemplateStep
-from fusile.ir import DType
+from fusile.ir import DType, dtypes
 
 _PIXELS, _STRETCH = 4, 64
+_SUMS_BYTES = 8 << 10
 _WORK_PER_RANGE = 1 << 16
+_word = dtypes.int64
 
 
 class Depthwise(NamedTuple):
@@ -38,6 +41,11 @@ class Depthwise(NamedTuple):
     image_stride: Any
     weight_offset: Any
     epilogue: Any
+    taps: Any
+    # The pixels that the epilogue gets at once, and where parts of the scratch memory start.
+    batch_pixels: Any = 0
+    zeros_start: Any = 0
+    sums_start: Any = 0
 
 
 class _Kernel:
@@ -51,7 +59,12 @@ class _Kernel:
             self.axes.append(axis)
         images, weights, result = (function.pointer((buffers + i).load(), dtype) for i in range(3))
         self.weights, last = weights + p.weight_offset, self.axes[-1]
-        self.lanes, vectors = module.target.lanes(dtype), module.target.registers // 8
+        self.lanes = module.target.lanes(dtype)
+        self.widths = [n * self.lanes for n in (4, 2) if n <= module.target.registers // 8]
+        # The scratch memory: a list of inputs, a row of zeros, and the sums.
+        self.inputs = scratch.to(_word)
+        self.zeros, self.sums = ((scratch + at).to(dtype) for at in (p.zeros_start, p.sums_start))
+        clear(function, self.zeros, p.channels)
         with function.loop(begin, end) as task:
             row, stretch = quotient_and_remainder(task, (last.outputs + _STRETCH - 1) // _STRETCH)
             image, self.corner = row, [row] * (rank - 1)
@@ -60,54 +73,64 @@ class _Kernel:
                 self.corner[number] = index * axis.step - axis.padding
             self.image = images + (p.input_offset + image * p.image_stride)
             stop = (stretch * _STRETCH + _STRETCH).smaller(last.outputs)
-            with function.loop(stretch * _STRETCH, stop, _PIXELS) as pixel:
-                first, count = row * last.outputs + pixel, (stop - pixel).smaller(_PIXELS)
-                sums = scratch.to(dtype).unless(p.epilogue == 0, result + first * p.channels)
-                whole = p.channels & -(vectors * self.lanes)
-                with function.loop(0, whole, vectors * self.lanes) as channel:
-                    self._block(sums, pixel, count, channel, vectors * self.lanes, None)
-                with function.loop(whole, p.channels, self.lanes) as channel:
-                    mask = function.first_lanes(p.channels - channel, self.lanes)
-                    self._block(sums, pixel, count, channel, self.lanes, mask)
+            with function.loop(stretch * _STRETCH, stop, p.batch_pixels) as start:
+                end, first = (start + p.batch_pixels).smaller(stop), row * last.outputs + start
+                sums = self.sums.unless(p.epilogue == 0, result + first * p.channels)
+                with function.loop(start, end, _PIXELS) as pixel:
+                    self._pixels(sums + (pixel - start) * p.channels, pixel, end - pixel)
                 with function.when(p.epilogue != 0):
-                    block = (0, first, first + count, 0, p.channels)
+                    block = (0, first, first + (end - start), 0, p.channels)
                     function.call(p.epilogue, buffers + 3, parameters, *block, sums, p.channels)
 
-    def _block(
-        self,
-        sums: Pointer,
-        pixel: Vector,
-        count: Vector,
-        channel: Vector,
-        lanes: int,
-        mask: Vector | None,
-    ) -> None:
-        """A few pixels of a few channels. Inputs in the padding are read from a page of zeros."""
-        function, last = self.function, self.axes[-1]
-        totals = [
-            function.variable(function.constant(0, sums.dtype, lanes)) for _ in range(_PIXELS)
-        ]
-        weight = function.variable(self.weights + channel)
+    def _pixels(self, sums: Pointer, pixel: Vector, count: Vector) -> None:
+        function, p = self.function, self.p
+        self._list_inputs(pixel)
+        done: Vector | int = 0
+        for lanes in self.widths:
+            whole = p.channels & -lanes
+            with function.loop(done, whole, lanes) as channel:
+                self._block(sums, count, channel, lanes, None)
+            done = whole
+        with function.loop(done, p.channels, self.lanes) as channel:
+            mask = function.first_lanes(p.channels - channel, self.lanes)
+            self._block(sums, count, channel, self.lanes, mask)
+
+    def _list_inputs(self, pixel: Vector) -> None:
+        """For each place in the window, where each pixel's input lies. Padding is a row of zeros."""
+        function, last, item = self.function, self.axes[-1], self.zeros.dtype.itemsize
+        entry = function.variable(self.inputs)
+        columns = function.constants(range(_PIXELS), _word) * last.step
+        offsets, column = columns * (last.input_stride * item), pixel * last.step - last.padding
         with contextlib.ExitStack() as loops:
-            line, width = self.image + channel, last.size
+            line, width = self.image, last.size
             for axis, corner in zip(self.axes, self.corner):
                 index = corner + loops.enter_context(function.loop(0, axis.window)) * axis.dilation
-                line, width = (
-                    line + index * axis.input_stride,
-                    width * is_inside(index, axis.size).to(width.dtype),
-                )
-            tap = loops.enter_context(function.loop(0, last.window))
+                line = line + index * axis.input_stride
+                width = width * is_inside(index, axis.size).to(_word)
+            first = column + loops.enter_context(function.loop(0, last.window)) * last.dilation
+            addresses = offsets + (line + first * last.input_stride).address()
+            inside = is_inside(columns + first, width)
+            entry.value.store(select(inside, addresses, self.zeros.address()))
+            entry.value = entry.value + _PIXELS
+        entry.finish()
+
+    def _block(
+        self, sums: Pointer, count: Vector, channel: Vector, lanes: int, mask: Vector | None
+    ) -> None:
+        """A few pixels of a few channels."""
+        function, p = self.function, self.p
+        zero = function.constant(0, sums.dtype, lanes)
+        totals = [function.variable(zero) for _ in range(_PIXELS)]
+        weight = function.variable(self.weights + channel)
+        with function.loop(0, p.taps * _PIXELS, _PIXELS) as tap:
             factor = weight.value.load(lanes, mask)
-            weight.value = weight.value + self.p.channels
-            column = pixel * last.step - last.padding + tap * last.dilation
-            source = line + column * last.input_stride
-            for total in totals:
-                place = source.unless(~is_inside(column, width), function.zeros(sums.dtype))
-                total.value = multiply_add(place.load(lanes, mask), factor, total.value)
-                column, source = column + last.step, source + last.step * last.input_stride
+            weight.value = weight.value + p.channels
+            for number, total in enumerate(totals):
+                source = function.pointer((self.inputs + tap + number).load(), sums.dtype) + channel
+                total.value = multiply_add(source.opaque().load(lanes, mask), factor, total.value)
         for number, total in enumerate(totals):
             with function.when(count > number):
-                (sums + channel + self.p.channels * number).store(total.value, mask)
+                (sums + channel + p.channels * number).store(total.value, mask)
 
 
 def depthwise_module(target: Target, dtype: DType, rank: int) -> Module:
@@ -118,10 +141,17 @@ def depthwise_module(target: Target, dtype: DType, rank: int) -> Module:
 
 
 def _configure(values: tuple[int, ...], threads: int) -> Configuration:
-    rows, pixels, work, item_bytes, *parameters = values
+    (rows, pixels, work, item_bytes), fields = values[:4], len(Depthwise._fields)
+    p = Depthwise(*values[4 : 4 + fields])
+    row_bytes, list_bytes = (
+        -(-size // 64) * 64 for size in (p.channels * item_bytes, p.taps * _PIXELS * 8)
+    )
+    batch = max(_SUMS_BYTES // max(row_bytes, 1) // _PIXELS, 1) * _PIXELS
+    p = p._replace(batch_pixels=batch, zeros_start=list_bytes, sums_start=list_bytes + row_bytes)
     tasks = rows * -(-pixels // _STRETCH)
     grain = grain_for(tasks, work, _WORK_PER_RANGE, threads)
-    return Configuration(tasks, grain, work, _PIXELS * parameters[0] * item_bytes, parameters)
+    scratch = p.sums_start + batch * row_bytes
+    return Configuration(tasks, grain, work, scratch, (*p, *values[4 + fields :]))
 
 
 def launch_depthwise(step: TemplateStep, tuning: Tuning) -> Launch:
@@ -129,7 +159,8 @@ def launch_depthwise(step: TemplateStep, tuning: Tuning) -> Launch:
     (x, weight), shape, dtype = step.operands, step.node.spec.shape, step.node.spec.dtype
     helpers, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
     epilogue = helpers[0].addresses["epilogue"] if helpers else 0
-    parameters = Depthwise(shape[1], x.offset, x.strides[0], weight.offset, epilogue)
+    taps = product(weight.shape[2:])
+    parameters = Depthwise(shape[1], x.offset, x.strides[0], weight.offset, epilogue, taps)
     work = product((*shape, *weight.shape[2:]))
     head = (product((shape[0], *shape[2:-1])), shape[-1], work, dtype.itemsize)
     return Launch(
