@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from fusile.backends.cpu.threads import get_num_threads
+from fusile.ir import dtypes
 from fusile.onnx.errors import ModelError, printable
-from fusile.onnx.framing import parse_without_weights, read_span
+from fusile.onnx.framing import parse_without_weights
 from fusile.onnx.tensors import TensorReader
+from fusile.runtime import pool
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
 Listener: TypeAlias = Callable[[onnx.ModelProto], None]
@@ -38,6 +44,7 @@ _OTHER_FORMATS = (
 )
 # Writers put the fields in order, so a model starts with the tag of `ir_version`.
 _FIRST_BYTE = b"\x08"
+_PIECE_BYTES = 1 << 25
 
 
 def read_model(
@@ -71,12 +78,52 @@ def _parse(
         model, spans = parse_without_weights(file)
         # The operator sets follow the graph, so a file that is cut between the two still parses.
         if model.HasField("graph") and model.opset_import:
-            on_structure(model)
-            return model, {name: read_span(file, *span) for name, span in spans.items()}
+            return model, _read_spans(file, spans, lambda: on_structure(model))
     except DecodeError:
         pass
     file.seek(0)
     raise ModelError(f"{what} {_diagnosis(file.read(64))}")
+
+
+def _read_spans(
+    file: Any, spans: dict[str, tuple[int, int]], meanwhile: Callable[[], None]
+) -> dict[str, np.ndarray]:
+    """Read stretches of a file. Most of that is page faults, which two threads take faster."""
+    # From the pool, so that packing one weight can reuse the pages of another.
+    contents = {
+        name: pool.shelf_for(end - start).lend((end - start,), dtypes.uint8)
+        for name, (start, end) in spans.items()
+    }
+    pieces = deque(
+        (data[offset : offset + _PIECE_BYTES], spans[name][0] + offset)
+        for name, data in contents.items()
+        for offset in range(0, len(data), _PIECE_BYTES)
+    )
+    is_shared = len(pieces) > 1 and hasattr(os, "preadv") and not isinstance(file, io.BytesIO)
+
+    def read_pieces() -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                data, start = pieces.popleft()
+                while len(data):
+                    if not is_shared:
+                        file.seek(start)
+                    size = (
+                        os.preadv(file.fileno(), [data.data], start)
+                        if is_shared
+                        else file.readinto(data)
+                    )
+                    if not size:
+                        raise DecodeError("the file ends inside a tensor")
+                    data, start = data[size:], start + size
+
+    with ThreadPoolExecutor(1) as helper:
+        helping = [helper.submit(read_pieces)] if is_shared and get_num_threads() > 1 else []
+        meanwhile()
+        read_pieces()
+        for future in helping:
+            future.result()
+    return contents
 
 
 def _diagnosis(start: bytes) -> str:

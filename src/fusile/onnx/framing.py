@@ -9,12 +9,8 @@ import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-
-from fusile.ir import dtypes
-from fusile.runtime import pool
 
 _LARGE = 1 << 14
 # The way from a model to a tensor's bytes.
@@ -73,14 +69,3 @@ def _varint(file: BinaryIO) -> int:
         if byte[0] < 0x80:
             return value
     raise DecodeError("a number is cut short")
-
-
-def read_span(file: Any, start: int, end: int) -> np.ndarray:
-    """A stretch of the file, aligned."""
-    size = end - start
-    # From the pool, so that packing one weight can reuse the pages of another.
-    data = pool.shelf_for(size).lend((size,), dtypes.uint8)
-    file.seek(start)
-    if file.readinto(data) != size:
-        raise DecodeError("the file ends inside a tensor")
-    return data

@@ -39,8 +39,7 @@ class CompiledProgram:
         self.backend, self.output_specs, self.aliases = backend, output_specs, plan.aliases
         self.inputs, self.outputs = plan.inputs, plan.outputs
         self.steps: list[Launch | HostStep] = []
-        # Packing lets go of a weight's original, which would then be rebuilt for its other readers.
-        kept = [x.data.array for step in plan.steps for x in _read_as_they_are(step) if x.data]
+        kept = _pack_weights(plan.steps)
         for step in plan.steps:
             self.steps += [step] if isinstance(step, HostStep) else _launches(step, tuning)
         self.launches = [step for step in self.steps if isinstance(step, Launch)]
@@ -115,9 +114,22 @@ class CompiledProgram:
         return [describe_step(step) for step in self.steps]
 
 
-def _read_as_they_are(step: Step) -> list[Buffer]:
-    packed = step.operands[1].buffer if isinstance(step, TemplateStep) else None
-    return [buffer for buffer in step.reads if buffer is not packed]
+def _pack_weights(steps: list[Step]) -> list[np.ndarray]:
+    """Pack first, while another thread may be compiling. Returns the constants to hold on to.
+
+    Packing lets go of a weight's original, which would then be rebuilt for its other readers.
+    """
+    templates = [step for step in steps if isinstance(step, TemplateStep)]
+    packed: dict[Step, Buffer] = {step: step.operands[1].buffer for step in templates}
+    if not any(buffer.data for buffer in packed.values()):
+        return []
+    from fusile.backends.cpu.templates import pack_weights
+
+    others = (x for step in steps for x in step.reads if x is not packed.get(step))
+    kept = [buffer.data.array for buffer in others if buffer.data]
+    for step in templates:
+        pack_weights(step)
+    return kept
 
 
 def _launches(step: LoopStep | TemplateStep, tuning: Tuning) -> list[Launch]:

@@ -20,6 +20,7 @@ _UNSIGNED = {"<": "ult", "<=": "ule", ">": "ugt", ">=": "uge", "==": "eq", "!=":
 _ORDERED = {"<": "olt", "<=": "ole", ">": "ogt", ">=": "oge", "==": "oeq", "!=": "une"}
 
 
+@functools.cache
 def element_type(dtype: DType) -> str:
     """A dtype in registers. Bools are single bits, and 16-bit floats are carried as integers."""
     if dtype.kind == "f" and dtype.itemsize > 2:
@@ -27,11 +28,13 @@ def element_type(dtype: DType) -> str:
     return "i1" if dtype.kind == "b" else f"i{dtype.itemsize * 8}"
 
 
+@functools.cache
 def llvm_type(dtype: DType, lanes: int) -> str:
     """The type of ``lanes`` elements; one lane is a scalar."""
     return element_type(dtype) if lanes == 1 else f"<{lanes} x {element_type(dtype)}>"
 
 
+@functools.cache
 def mangled(dtype: DType, lanes: int) -> str:
     """The suffix that names an intrinsic's overload."""
     name = element_type(dtype).replace("float", "f32").replace("double", "f64")
@@ -40,6 +43,8 @@ def mangled(dtype: DType, lanes: int) -> str:
 
 def constant_text(value: Any, dtype: DType) -> str:
     """A scalar constant in LLVM's syntax. Integers wrap around."""
+    if dtype.kind == "i" and type(value) is int and -128 <= value < 128:
+        return str(value)
     if dtype.kind == "b":
         return "true" if value else "false"
     if dtypes.kind(dtype) != "f":
@@ -66,23 +71,19 @@ class Vector:
     arithmetic wraps; ``//`` and ``%`` truncate, and the divisor must be safe.
     """
 
-    __slots__ = ("dtype", "function", "lanes", "text")
+    __slots__ = ("dtype", "function", "lanes", "text", "type")
     __hash__ = None  # type: ignore[assignment]
     __array_ufunc__ = None
 
     def __init__(self, function: Function, text: str, dtype: DType, lanes: int = 1) -> None:
         self.function, self.text, self.dtype, self.lanes = function, text, dtype, lanes
+        self.type = llvm_type(dtype, lanes)
 
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
 
     def __bool__(self) -> bool:
         raise TypeError("a Vector has no value while code is generated; use select or when")
-
-    @property
-    def type(self) -> str:
-        """The LLVM type."""
-        return llvm_type(self.dtype, self.lanes)
 
     @property
     def literal(self) -> int | float | None:
@@ -322,10 +323,12 @@ class Vector:
 
 def align(*operands: Any) -> list[Vector]:
     """Vectors, scalars and Python numbers as vectors of one type."""
-    widest = max((x for x in operands if isinstance(x, Vector)), key=lambda x: x.lanes)
-    aligned = [widest.like(x) for x in operands]
-    assert all(x.dtype == widest.dtype for x in aligned), [x.dtype for x in aligned]
-    return aligned
+    widest: Any = None
+    for x in operands:
+        if type(x) is Vector:
+            assert widest is None or x.dtype == widest.dtype, (x.dtype, widest.dtype)
+            widest = x if widest is None or x.lanes > widest.lanes else widest
+    return [x.splat(widest.lanes) if type(x) is Vector else widest.like(x) for x in operands]
 
 
 def select(condition: Vector, if_true: Any, if_false: Any) -> Vector:

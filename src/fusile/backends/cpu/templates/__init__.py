@@ -10,12 +10,24 @@ from __future__ import annotations
 from fusile.backends.cpu.kernels import Launch
 from fusile.backends.cpu.templates.attention_launch import launch_attention
 from fusile.backends.cpu.templates.depthwise import launch_depthwise
-from fusile.backends.cpu.templates.product_launch import launch_product
-from fusile.backends.cpu.templates.winograd_launch import launch_winograd, suits_winograd
+from fusile.backends.cpu.templates.product_launch import launch_product, packed_constant
+from fusile.backends.cpu.templates.winograd_launch import (
+    launch_winograd,
+    suits_winograd,
+    transformed_constant,
+)
 from fusile.fusion.loops import Tuning
 from fusile.fusion.steps import TemplateStep
 from fusile.ir import primitives
 from fusile.passes.contractions import is_depthwise
+
+
+def pack_weights(step: TemplateStep) -> None:
+    """Pack a step's constant weights now, which `launches_for` would do between its compiles."""
+    if suits_winograd(step):
+        transformed_constant(step)
+    elif step.node.primitive is not primitives.attention and not is_depthwise(step.node):
+        packed_constant(step)
 
 
 def launches_for(step: TemplateStep, tuning: Tuning) -> list[Launch]:

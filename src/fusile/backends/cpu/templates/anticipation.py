@@ -15,7 +15,7 @@ from fusile.backends.cpu.templates.parameters import module_of
 from fusile.backends.cpu.templates.product import product_module
 from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic, tile_module
 from fusile.backends.cpu.threads import get_num_threads
-from fusile.backends.cpu.transposes import transpose_module
+from fusile.backends.cpu.transposes import transposer
 from fusile.ir import DType, Primitive, primitives
 
 
@@ -23,13 +23,13 @@ def start_compiling(expected: Collection[Primitive], dtype: DType) -> None:
     """Have another thread compile the routines for these templates, the slowest first."""
     if not expected or get_num_threads() == 1:
         return
+    transposer(dtype.itemsize)  # Packing needs it, and must not wait for the others.
     arithmetic = Arithmetic(dtype, dtype, dtype)
     widest, *narrower = arithmetic.vectors(host_target())
     attends = primitives.attention in expected
     routines: list[tuple[Any, ...]] = [
         (product_module, arithmetic),
         *[(attention_module, dtype)] * attends,
-        (transpose_module, dtype.itemsize),
         (runner_module,),
         *((tile_module, arithmetic, rows, widest) for rows in ROWS),
         *((tile_module, arithmetic, ROWS[0], vectors) for vectors in narrower if attends),

@@ -197,12 +197,23 @@ def _streams(step: TemplateStep, result: Placement, buffers: list[Buffer]) -> li
     return fields
 
 
+def _operands_of(step: TemplateStep) -> tuple[_Operands, Arithmetic]:
+    operands = _of_convolution(step) if step.node.primitive is primitives.conv else _of_matmul(step)
+    return operands, _arithmetic(step.node.spec.dtype, operands)
+
+
+def packed_constant(step: TemplateStep) -> Literal | None:
+    """The panels of a product's right operand, if that is constant."""
+    operands, arithmetic = _operands_of(step)
+    if operands.weights is None:
+        return None
+    return _packed_now(operands.right, operands.weights, arithmetic).buffer.data
+
+
 def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
     """The launches of a matmul or a convolution, with its epilogue."""
     is_convolution = step.node.primitive is primitives.conv
-    operands = _of_convolution(step) if is_convolution else _of_matmul(step)
-    left, right, result, weights, geometry = operands
-    arithmetic = _arithmetic(step.node.spec.dtype, operands)
+    (left, right, result, weights, geometry), arithmetic = _operands_of(step)
     (*batch, rows, depth), columns = left.shape, right.shape[-1]
 
     left_mode = (

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from fusile.backends.cpu.templates.tiles import Arithmetic
+from fusile.backends.cpu.transposes import transposer
 from fusile.ir import Literal, dtypes
 from fusile.runtime import buffers, pool
 
@@ -26,25 +27,11 @@ def strided_view(array: np.ndarray, shape: Any, strides: Any, offset: Any) -> np
     return np.lib.stride_tricks.as_strided(flat, shape, [step * flat.itemsize for step in strides])
 
 
-def derived_weights(
-    weights: Literal,
-    layout: tuple[Any, Any, Any],
-    derive: Callable[[np.ndarray], np.ndarray],
-    arithmetic: Arithmetic,
-    width: int,
-) -> Literal:
-    """Panels for the ``[batch, depth, columns]`` that a function makes of a view of a constant."""
-    return _once(
-        weights,
-        (layout, derive),
-        lambda: _pack(derive(strided_view(weights.array, *layout)), arithmetic, width),
-    )
-
-
-def _once(weights: Literal, use: tuple[Any, ...], pack: Callable[[], np.ndarray]) -> Literal:
-    key = (id(weights), *use)
+def derived(weights: Literal, use: Hashable, make: Callable[[], np.ndarray]) -> Literal:
+    """What is made of a constant for some use, shared by all programs for as long as it lives."""
+    key = (id(weights), use)
     if key not in _packed:
-        _packed[key] = Literal(pack())
+        _packed[key] = Literal(make())
         weakref.finalize(weights, _packed.pop, key, None)
     return _packed[key]
 
@@ -64,10 +51,12 @@ def packed_weights(
     shape, dtype = weights.shape, weights.dtype
 
     def pack() -> np.ndarray:
-        view = strided_view(weights.array, *layout).reshape(matrices)
+        view = strided_view(weights.array, *layout)
+        # The axes of a window may have to be merged, and the pool has pages for that copy.
+        view = (buffers.dense(view) if view.ndim > 3 else view).reshape(matrices)
         return _pack(view.swapaxes(1, 2), arithmetic, width)
 
-    panels = _once(weights, (layout, matrices, arithmetic), pack)
+    panels = derived(weights, (layout, matrices, arithmetic), pack)
 
     def rebuild() -> np.ndarray:
         batch, count, words, _, depth = panels.shape
@@ -105,15 +94,32 @@ def _pack(matrices: np.ndarray, arithmetic: Arithmetic, width: int) -> np.ndarra
     panels = buffers.allocate((batch, -(-columns // width), words, width, depth), arithmetic.right)
     grouped = matrices.reshape(batch, words, depth, columns)
     front = grouped[..., : whole * width].reshape(batch, words, depth, whole, width)
-    for place in range(depth):
-        panels[:, :whole, :, :, place] = front[:, :, place].swapaxes(1, 2)
+    if depth == 1 and matrices.dtype == panels.dtype and matrices.strides[1] == panels.itemsize:
+        _transpose_each(front[:, :, 0].swapaxes(1, 2), panels)
+    else:
+        for place in range(depth):
+            panels[:, :whole, :, :, place] = front[:, :, place].swapaxes(1, 2)
     if columns % width:
         panels[:, whole] = 0
         panels[:, whole, :, : columns % width] = grouped[..., whole * width :].transpose(0, 1, 3, 2)
     return panels
 
 
+def _transpose_each(blocks: np.ndarray, panels: np.ndarray) -> None:
+    """Copy ``[batch, panel]`` blocks that lie by columns, several times faster than NumPy does."""
+    item, (length, width) = blocks.itemsize, blocks.shape[2:]
+    transpose = transposer(item).function(f"transpose{item}", 6)
+    for index in np.ndindex(blocks.shape[:2]):
+        source, target = blocks[index].ctypes.data, panels[index].ctypes.data
+        transpose(source, blocks.strides[3] // item, target, width, width, length)
+
+
 def cannot_saturate(weights: Literal | None) -> bool:
     """Whether any two of these weights, times any unsigned bytes, sum within 16 bits."""
-    array = weights.array if weights and weights.dtype == dtypes.int8 else np.empty(0)
-    return array.size > 0 and -64 <= array.min() <= array.max() <= 64
+    if weights is None or weights.dtype != dtypes.int8 or not math.prod(weights.shape):
+        return False
+    # Remembered, since the original may be gone when this is asked again.
+    limits = derived(
+        weights, "limits", lambda: np.array([weights.array.min(), weights.array.max()])
+    )
+    return -64 <= limits.array[0] <= limits.array[1] <= 64

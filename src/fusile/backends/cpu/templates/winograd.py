@@ -36,8 +36,8 @@ from fusile.backends.cpu.templates.tiles import (
 )
 from fusile.backends.cpu.vectors import Vector, multiply_add, select
 from fusile.ir import DType, dtypes
+from fusile.runtime import buffers
 
-_FOR_WEIGHTS = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 # For each of the four products: the two inputs, the sign of the second, and its sign in ``y1``.
 _FIRST, _SECOND, _SIGN, _LOWER_SIGN = (0, 1, 2, 1), (2, 2, 1, 3), (-1, 1, -1, -1), (0, 1, -1, -1)
 _word = dtypes.int64
@@ -62,15 +62,21 @@ class Winograd(NamedTuple):
     outputs_start: Any = 0
 
 
-def transformed_weights(weights: np.ndarray) -> np.ndarray:
-    """``[filter, 3, 3, channel]`` as ``[product down, product across * channel, filter]``."""
-    both_axes = np.kron(_FOR_WEIGHTS, _FOR_WEIGHTS).astype(weights.dtype)
-    taps = np.ascontiguousarray(weights.transpose(1, 2, 3, 0)).reshape(9, -1)
-    result = np.zeros((16, taps.shape[1]), weights.dtype)
+def transformed_weights(panels: np.ndarray, width: int) -> np.ndarray:
+    """From ``[panel, 3, 3, channel, column]``, ``[product down, panel, product across, ...]``."""
+    result = buffers.allocate((4, len(panels), 4, panels.shape[3], width), panels.dtype)
+    result[..., panels.shape[4] :] = 0
+
+    def factors(g: np.ndarray) -> list[np.ndarray]:
+        ends, middle = (g[0] + g[2]) * 0.5, g[1] * 0.5
+        return [g[0], ends + middle, ends - middle, g[2]]
+
     with np.errstate(all="ignore"):
-        for product, tap in zip(*np.nonzero(both_axes)):
-            result[product] += both_axes[product, tap] * taps[tap]
-    return result.reshape(4, -1, len(weights))
+        for number, panel in enumerate(panels):
+            for down, line in enumerate(factors(panel)):
+                for across, factor in enumerate(factors(line)):
+                    result[down, number, across, :, : panels.shape[4]] = factor
+    return result
 
 
 class _Driver:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from fusile.backends.cpu.kernels import Configuration, Launch, grain_for
 from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates.blocking import even_block
 from fusile.backends.cpu.templates.parameters import prepare_epilogue, routine, tile_table
 from fusile.backends.cpu.templates.patches import spatial_axes
-from fusile.backends.cpu.templates.product_launch import launch_product
+from fusile.backends.cpu.templates.product_launch import launch_product, packed_constant
 from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic
-from fusile.backends.cpu.templates.weights import derived_weights
+from fusile.backends.cpu.templates.weights import derived
 from fusile.backends.cpu.templates.winograd import (
     Winograd,
     repair_module,
@@ -24,7 +25,7 @@ from fusile.dims import ceil_divide, product
 from fusile.fusion.expressions import Buffer
 from fusile.fusion.loops import Tuning
 from fusile.fusion.steps import TemplateStep
-from fusile.ir import dtypes, primitives
+from fusile.ir import Literal, dtypes, primitives
 
 _ARITHMETIC = Arithmetic(dtypes.float32, dtypes.float32, dtypes.float32)
 # With fewer channels the transforms cost what is saved; with fewer pixels, the larger weights do.
@@ -93,15 +94,20 @@ def _as_repair(configure: _Configure) -> _Configure:
     return configure_repair
 
 
+def transformed_constant(step: TemplateStep) -> Literal:
+    """The weights of the 16 products, made from the panels of the direct convolution."""
+    taps, width = packed_constant(step), _ARITHMETIC.panel_columns(host_target())
+    assert taps is not None
+    shape: Any = (taps.shape[1], 3, 3, step.operands[0].shape[1], -1)
+    return derived(taps, "winograd", lambda: transformed_weights(taps.array.reshape(shape), width))
+
+
 def launch_winograd(step: TemplateStep, tuning: Tuning) -> list[Launch]:
     """The launch of the convolution, and that of the direct one which may have to repair it."""
-    (x, weight), (images, columns, height, across) = step.operands, step.node.spec.shape
+    x, (images, columns, height, across) = step.operands[0], step.node.spec.shape
     width = _ARITHMETIC.panel_columns(host_target())
-    assert weight.buffer.data is not None
-    shape, strides = (tuple(sizes[axis] for axis in (0, 2, 3, 1)) for sizes in weight[1:3])
-    layout = (shape, strides, weight.offset)
-    panels = derived_weights(weight.buffer.data, layout, transformed_weights, _ARITHMETIC, width)
     [direct] = launch_product(step, tuning)
+    panels = transformed_constant(step)
 
     squares = product((images, ceil_divide(height, 2), ceil_divide(across, 2)))
     notes = Buffer(dtypes.int64, 1 + (squares // ROWS[0] + 1) * ceil_divide(columns, width))
