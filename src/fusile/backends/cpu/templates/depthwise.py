@@ -96,7 +96,7 @@ class _Kernel:
             self._block(sums, count, channel, self.lanes, mask)
 
     def _list_inputs(self, pixel: Vector) -> None:
-        """For each place in the window, where each pixel's input lies. Padding is a row of zeros."""
+        """For each place in the window, where each pixel's input lies: in padding, at zeros."""
         function, last, item = self.function, self.axes[-1], self.zeros.dtype.itemsize
         entry = function.variable(self.inputs)
         columns = function.constants(range(_PIXELS), _word) * last.step
