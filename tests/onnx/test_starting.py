@@ -1,6 +1,5 @@
 """Loading a large model: reading on two threads, compiling meanwhile, and keeping weights once."""
 
-import threading
 
 import numpy as np
 import onnx
@@ -66,12 +65,10 @@ def test_a_weight_that_is_also_gathered_is_not_rebuilt(path):
 
 def compile_while_loading():
     model = fx.onnx.load(tied())
-    for thread in threading.enumerate():
-        if thread.name == "fusile-compiler":
-            thread.join()
-    ahead, counted = len(machine._ready), fx.stats().compiles
+    started, counted = list(machine._loaded._entries.values()), fx.stats().compiles
     check(model)
-    print(ahead, counted, len(machine._ready), fx.stats().compiles)
+    unused = [code for code in started if not code._addresses]
+    print(len(started), counted, len(unused), fx.stats().compiles)
 
 
 def test_routines_are_compiled_ahead_once_and_all_are_used(tmp_path):
@@ -81,8 +78,8 @@ def test_routines_are_compiled_ahead_once_and_all_are_used(tmp_path):
         for _ in range(2)
     )
     ahead, counted, unused, compiles = cold
-    assert ahead >= 5 and (counted, unused) == (0, 0) and compiles >= ahead
-    assert warm == [0, 0, 0, 0]
+    assert ahead >= 5 and (counted, unused) == (0, 0) and compiles >= 5
+    assert warm == [ahead, 0, 0, 0]
 
 
 def test_a_process_may_end_while_it_compiles_ahead(tmp_path):

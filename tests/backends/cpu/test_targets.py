@@ -1,14 +1,14 @@
 """All kinds of code are generated for every target, and need only what we link them with."""
 
+import collections
 import subprocess
 import sys
-import types
 
 import numpy as np
 import pytest
 
 import fusile as fx
-from fusile.backends.cpu import machine, runner
+from fusile.backends.cpu import machine
 from fusile.backends.cpu.target import host_target, target_named
 from fusile.runtime.backend import current_backend
 from tests.backends.cpu.test_elementwise_targets import undefined_symbols
@@ -40,13 +40,12 @@ def print_undefined_symbols(level):
     def load(module, imports=None, counts=True):
         assert module.target == target_named(level)
         print(*undefined_symbols(machine.object_code(module)))
-        return types.SimpleNamespace(addresses=dict.fromkeys(module.functions, 1))
+        return collections.namedtuple("Code", "entry")(1)
 
     for name, module in list(sys.modules.items()):
         if name.startswith("fusile") and hasattr(module, "host_target"):
             module.host_target = lambda: target_named(level)
     machine.load = load
-    load(runner.runner_module(target_named(level)))
     squares = [np.zeros((100, 100), dtype) for dtype in ("float32", "float16", "int8")]
     others = np.zeros(9, int), np.zeros((1, 8, 9, 9), "f4"), np.zeros((8, 8, 3, 3), "f4")
     current_backend().program(fx.capture(program, *squares, *others))

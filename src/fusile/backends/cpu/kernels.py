@@ -9,13 +9,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fusile.backends.cpu import machine
 from fusile.backends.cpu.builder import Function, Module, Variable
 from fusile.backends.cpu.loops import Emitter
 from fusile.backends.cpu.target import Target, host_target
-from fusile.backends.cpu.transposes import transposer
+from fusile.backends.cpu.transposes import transposers_for
 from fusile.backends.cpu.vectors import Vector, select
 from fusile.dims import Size, Symbol, substitute
 from fusile.fusion import expressions as e
@@ -45,18 +45,26 @@ class Configuration(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class Launch:
-    """One call of a kernel in a plan. ``configure(values of sizes, threads)`` completes it."""
+    """One call of a kernel in a plan. ``configure(values of sizes, threads)`` completes it.
+
+    Until `link`, code that the kernel calls stands among the sizes in place of its address.
+    """
 
     name: str
     code: machine.Code
     buffers: list[Buffer]
-    sizes: tuple[Size, ...]
+    sizes: tuple[Any, ...]
     configure: Callable[[tuple[int, ...], int], Configuration]
     nodes: list[Node]
     flops: Size
     failures: Sequence[Failure] = ()
-    # Code that the kernel calls through an address among its parameters.
-    helpers: Sequence[machine.Code] = ()
+    # The code whose addresses are among the sizes, which must stay loaded.
+    callees: Sequence[machine.Code] = ()
+
+    def link(self) -> None:
+        """Wait for the code that the kernel calls, and fill in its addresses."""
+        self.callees = [x for x in self.sizes if type(x) is machine.Code]
+        self.sizes = tuple(x.entry if type(x) is machine.Code else x for x in self.sizes)
 
 
 def grain_for(tasks: int, work: int, worth_sharing: int, threads: int) -> int:
@@ -125,10 +133,7 @@ def _walk_range(
 @functools.lru_cache(maxsize=1024)
 def _compiled(kernel: Kernel) -> tuple[machine.Code, Size]:
     module, emitter = kernel_module(kernel, host_target())
-    imports: dict[str, int] = {}
-    for width in emitter.transposed_widths:
-        imports.update(transposer(width).addresses)
-    return machine.load(module, imports), emitter.scratch_bytes
+    return machine.load(module, transposers_for(module)), emitter.scratch_bytes
 
 
 def _configure_vectors(values: tuple[int, ...], threads: int) -> Configuration:

@@ -52,7 +52,6 @@ class Emitter:
         self.rows: dict[tuple[Expr, int], Size] = {}
         # Bytes of scratch memory that each thread needs, in terms of the parameters.
         self.scratch_bytes: Size = 0
-        self.transposed_widths: set[int] = set()
         found = e.walk(kernel.nest.stores)
         slots = sorted(
             {x.tag for x in found if type(x.tag) is e.Slot}, key=lambda slot: slot.number
@@ -311,7 +310,6 @@ class Emitter:
     def _transposed(self, x: Expr) -> Pointer:
         offset, stride, rows, columns = map(self.position.first, x.sizes)
         tile = self._scratch_at(self._reserve(TILE_ROWS * TILE_PITCH * x.dtype.itemsize), x.dtype)
-        self.transposed_widths.add(x.dtype.itemsize)
         source = self.bases[x.tag] + offset
         self.function.call(
             f"transpose{x.dtype.itemsize}", source, stride, tile, TILE_PITCH, columns, rows

@@ -39,6 +39,8 @@ class CompiledProgram:
         self.backend, self.output_specs, self.aliases = backend, output_specs, plan.aliases
         self.inputs, self.outputs = plan.inputs, plan.outputs
         self.steps: list[Launch | HostStep] = []
+        if not all(isinstance(step, HostStep) for step in plan.steps):
+            runner.runner()  # It can compile while the kernels are written.
         kept = _pack_weights(plan.steps)
         for step in plan.steps:
             self.steps += [step] if isinstance(step, HostStep) else _launches(step, tuning)
@@ -93,11 +95,12 @@ class CompiledProgram:
         starts: list[int] = []
         records: list[int] = []
         for launch in self.launches:
+            launch.link()
             assert len(launch.buffers) <= runner.MOST_BUFFERS
             starts.append(len(self.launches) + len(records))
             form = numbers.setdefault((launch.configure, launch.sizes), len(numbers))
             self.forms.setdefault((launch.configure, launch.sizes), []).append(launch)
-            records += [launch.code.addresses["kernel"], form, len(launch.buffers)]
+            records += [launch.code.entry, form, len(launch.buffers)]
             records += [part for buffer in launch.buffers for part in self.home_of(buffer)]
         self.table = np.array(starts + records, np.int64)
 

@@ -67,3 +67,9 @@ def transpose_module(target: Target, width: int) -> Module:
 def transposer(width: int) -> machine.Code:
     """The loaded transpose routine for elements of so many bytes."""
     return machine.load(transpose_module(host_target(), width), counts=False)
+
+
+def transposers_for(module: Module) -> dict[str, machine.Code]:
+    """The transpose routines that a module calls, by name."""
+    names = (name for name in module.declarations if name.startswith("transpose"))
+    return {name: transposer(int(name[-1])) for name in names}

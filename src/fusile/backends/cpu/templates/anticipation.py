@@ -3,37 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
 
-from fusile.backends.cpu import machine
-from fusile.backends.cpu.runner import runner_module
+from fusile.backends.cpu.runner import runner
 from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates.attention import attention_module
 from fusile.backends.cpu.templates.one_row import combination_module
 from fusile.backends.cpu.templates.packing import rows_module
-from fusile.backends.cpu.templates.parameters import module_of
+from fusile.backends.cpu.templates.parameters import routine, tile_table
 from fusile.backends.cpu.templates.product import product_module
-from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic, tile_module
+from fusile.backends.cpu.templates.tiles import Arithmetic
 from fusile.backends.cpu.threads import get_num_threads
 from fusile.backends.cpu.transposes import transposer
 from fusile.ir import DType, Primitive, primitives
 
 
 def start_compiling(expected: Collection[Primitive], dtype: DType) -> None:
-    """Have another thread compile the routines for these templates, the slowest first."""
+    """Have other threads compile the routines for these templates."""
     if not expected or get_num_threads() == 1:
         return
-    transposer(dtype.itemsize)  # Packing needs it, and must not wait for the others.
     arithmetic = Arithmetic(dtype, dtype, dtype)
-    widest, *narrower = arithmetic.vectors(host_target())
-    attends = primitives.attention in expected
-    routines: list[tuple[Any, ...]] = [
-        (product_module, arithmetic),
-        *[(attention_module, dtype)] * attends,
-        (runner_module,),
-        *((tile_module, arithmetic, rows, widest) for rows in ROWS),
-        *((tile_module, arithmetic, ROWS[0], vectors) for vectors in narrower if attends),
-        (rows_module, dtype, dtype),
-        (combination_module, dtype),
-    ]
-    machine.compile_ahead(module_of(*routine) for routine in routines)
+    # First what packing needs, and then the slowest.
+    transposer(dtype.itemsize)
+    routine(product_module, arithmetic)
+    if primitives.attention in expected:
+        routine(attention_module, dtype)
+        tile_table(arithmetic, None, None)
+    runner()
+    tile_table(arithmetic, None, arithmetic.panel_columns(host_target()))
+    routine(rows_module, dtype, dtype)
+    routine(combination_module, dtype)

@@ -19,7 +19,6 @@ from fusile.backends.cpu.templates.attention import (
 from fusile.backends.cpu.templates.blocking import ROWS_FOR_DOTS, even_block
 from fusile.backends.cpu.templates.one_row import dots_module
 from fusile.backends.cpu.templates.parameters import (
-    address,
     batch_axes,
     prepare_epilogue,
     routine,
@@ -80,7 +79,7 @@ def launch_attention(step: TemplateStep, tuning: Tuning) -> Launch:
         tuning.known(value_size),
     )
     axes = batch_axes(tuple(batch), query.strides, keys.strides, values.strides, result.strides)
-    helpers, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
+    epilogue, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
     parameters = Attention(
         queries=queries,
         keys=count,
@@ -96,9 +95,9 @@ def launch_attention(step: TemplateStep, tuning: Tuning) -> Launch:
         result_stride=result.strides[-2],
         empty_rows=EMPTY_ROWS.index(step.node.params["empty_rows"]),
         batch_axes=len(axes) // 5,
-        pack=address(packing.rows_module, dtype, dtype),
-        dots=address(dots_module, dtype) if (rows or 0) <= ROWS_FOR_DOTS else 0,
-        epilogue=helpers[0].addresses["epilogue"],
+        pack=routine(packing.rows_module, dtype, dtype),
+        dots=routine(dots_module, dtype) if (rows or 0) <= ROWS_FOR_DOTS else 0,
+        epilogue=epilogue,
         epilogue_start=len(Attention._fields) + len(tiles) + len(axes),
     )
     return Launch(
@@ -109,5 +108,4 @@ def launch_attention(step: TemplateStep, tuning: Tuning) -> Launch:
         _configurer(arithmetic),
         step.nodes,
         flops=product((2, *batch, queries, count, size + value_size)),
-        helpers=helpers,
     )

@@ -157,8 +157,7 @@ def _configure(values: tuple[int, ...], threads: int) -> Configuration:
 def launch_depthwise(step: TemplateStep, tuning: Tuning) -> Launch:
     """The launch of a depthwise convolution, whose input and weights have their channels last."""
     (x, weight), shape, dtype = step.operands, step.node.spec.shape, step.node.spec.dtype
-    helpers, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
-    epilogue = helpers[0].addresses["epilogue"] if helpers else 0
+    epilogue, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
     taps = product(weight.shape[2:])
     parameters = Depthwise(shape[1], x.offset, x.strides[0], weight.offset, epilogue, taps)
     work = product((*shape, *weight.shape[2:]))
@@ -171,5 +170,4 @@ def launch_depthwise(step: TemplateStep, tuning: Tuning) -> Launch:
         _configure,
         step.nodes,
         flops=2 * work,
-        helpers=helpers,
     )

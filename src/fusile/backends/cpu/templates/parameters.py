@@ -12,7 +12,7 @@ from fusile.backends.cpu.kernels import compiled_epilogue
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic, height_for, tile_module
-from fusile.backends.cpu.transposes import transposer
+from fusile.backends.cpu.transposes import transposers_for
 from fusile.backends.cpu.vectors import Vector
 from fusile.dims import Shape, Size
 from fusile.fusion.expressions import Buffer
@@ -21,6 +21,8 @@ from fusile.fusion.loops import Tuning
 from fusile.fusion.steps import Nest
 
 T = TypeVar("T")
+# Code for a driver to call, or zero.
+Routine = machine.Code | int
 
 
 def load_fields(kind: type[T], parameters: Pointer) -> tuple[T, Pointer]:
@@ -30,30 +32,15 @@ def load_fields(kind: type[T], parameters: Pointer) -> tuple[T, Pointer]:
 
 
 @functools.cache
-def module_of(build: Callable[..., Module], *arguments: Any) -> Module:
-    """``build(target, *arguments)`` for this machine."""
-    return build(host_target(), *arguments)
-
-
-@functools.cache
 def routine(build: Callable[..., Module], *arguments: Any) -> machine.Code:
-    """The loaded code of ``build(target, *arguments)``. There are few, and they are never freed."""
-    module = module_of(build, *arguments)
-    imports: dict[str, int] = {}
-    for name in module.declarations:
-        if name.startswith("transpose"):
-            imports.update(transposer(int(name[-1])).addresses)
-    return machine.load(module, imports)
-
-
-def address(build: Callable[..., Module], *arguments: Any) -> int:
-    """The address of a routine."""
-    return routine(build, *arguments).addresses["routine"]
+    """The code of ``build(target, *arguments)``. There are few, and they are never freed."""
+    module = build(host_target(), *arguments)
+    return machine.load(module, transposers_for(module))
 
 
 @functools.cache
-def tile_table(arithmetic: Arithmetic, rows: int | None, *columns: int | None) -> list[int]:
-    """Addresses by width and then height, of the tiles that these sizes, if known, need."""
+def tile_table(arithmetic: Arithmetic, rows: int | None, *columns: int | None) -> list[Routine]:
+    """By width and then height, the tiles that these sizes, if known, need."""
     target = host_target()
     lanes, widths = target.lanes(arithmetic.total), arithmetic.vectors(target)
     heights = set(ROWS)
@@ -65,7 +52,7 @@ def tile_table(arithmetic: Arithmetic, rows: int | None, *columns: int | None) -
         edge = (count - 1) % (widths[0] * lanes) + 1
         needed.update([widths[0]] * (count > edge), [min(w for w in widths if w * lanes >= edge)])
     return [
-        address(
+        routine(
             tile_module, arithmetic, height if rows else height_for(height, width, target), width
         )
         if height in heights and width in needed
@@ -110,10 +97,10 @@ def quotient_and_remainder(dividend: Vector, divisor: Vector) -> tuple[Vector, V
 
 def prepare_epilogue(
     nest: Nest | None, tuning: Tuning
-) -> tuple[list[machine.Code], list[Buffer], tuple[Size, ...]]:
-    """An epilogue's code (if there is one), its buffers and its parameters."""
+) -> tuple[Routine, list[Buffer], tuple[Size, ...]]:
+    """An epilogue's code, its buffers and its parameters."""
     if nest is None:
-        return [], [], ()
+        return 0, [], ()
     renamed, buffers, _ = abstract(nest)
     call = epilogue_kernel(renamed, tuning)
-    return [compiled_epilogue(call.kernel)], [buffers[slot] for slot in call.slots], call.parameters
+    return compiled_epilogue(call.kernel), [buffers[slot] for slot in call.slots], call.parameters

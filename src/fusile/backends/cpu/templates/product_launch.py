@@ -11,7 +11,7 @@ from fusile.backends.cpu.templates import packing
 from fusile.backends.cpu.templates.blocking import ROWS_FOR_DOTS, configurer
 from fusile.backends.cpu.templates.one_row import combination_module, dots_module
 from fusile.backends.cpu.templates.parameters import (
-    address,
+    Routine,
     batch_axes,
     prepare_epilogue,
     routine,
@@ -157,7 +157,7 @@ def _packed_now(right: Placement, weights: Placement, arithmetic: Arithmetic) ->
 
 
 def _packed_ahead(
-    step: TemplateStep, right: Placement, is_needed: Size, arithmetic: Arithmetic, pack: int
+    step: TemplateStep, right: Placement, is_needed: Size, arithmetic: Arithmetic, pack: Routine
 ) -> tuple[Launch, Placement]:
     panels, batches = _as_panels(right, arithmetic), _distinct_batches(right)
     panels.buffer.count *= is_needed
@@ -220,25 +220,25 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         PATCHES if geometry else AS_IT_LIES if left.buffer.dtype == arithmetic.left else PACKED_HERE
     )
     if geometry:
-        pack_left = address(patches_module, arithmetic.total, step.node.spec.ndim - 2)
+        pack_left = routine(patches_module, arithmetic.total, step.node.spec.ndim - 2)
     else:
-        pack_left = address(packing.rows_module, left.buffer.dtype, arithmetic.left)
-    pack_right = 0
+        pack_left = routine(packing.rows_module, left.buffer.dtype, arithmetic.left)
+    pack_right: Routine = 0
     if weights is not None:
         right, right_mode = _packed_now(right, weights, arithmetic), PACKED_BEFORE
     elif arithmetic.depth > 1:
-        right_mode, pack_right = PACKED_HERE, address(packing.pairs_module, arithmetic.right)
+        right_mode, pack_right = PACKED_HERE, routine(packing.pairs_module, arithmetic.right)
     else:
         right_mode = AS_IT_LIES if right.buffer.dtype == arithmetic.right else PACKED_HERE
-        pack_right = address(packing.rows_module, right.buffer.dtype, arithmetic.right)
+        pack_right = routine(packing.rows_module, right.buffer.dtype, arithmetic.right)
 
     fixed_rows = rows if tuning.specialize and isinstance(rows, int) else None
-    by_row = 0
+    by_row: Routine = 0
     if arithmetic.depth == 1 and right_mode != PACKED_HERE:
         if right_mode == PACKED_BEFORE or right.strides[-1] == 1:
-            by_row = address(combination_module, arithmetic.total) if (fixed_rows or 1) == 1 else 0
+            by_row = routine(combination_module, arithmetic.total) if (fixed_rows or 1) == 1 else 0
         elif right.strides[-2] == 1 and (fixed_rows or 0) <= ROWS_FOR_DOTS:
-            by_row = address(dots_module, arithmetic.total)
+            by_row = routine(dots_module, arithmetic.total)
     tiles = tile_table(arithmetic, fixed_rows, tuning.known(columns))
     launches, panels = [], right
     enough = rows_that_repay(only_copies=right_mode == AS_IT_LIES and right.strides[-1] == 1)
@@ -248,7 +248,7 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         )
         launches.append(launch)
     axes = batch_axes(tuple(batch), left.strides, right.strides, result.strides, panels.strides)
-    helpers, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
+    epilogue, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
     buffers = [left.buffer, right.buffer, step.writes[0], panels.buffer, *extra_buffers]
     streams = _streams(step, result, buffers)
     streams_start = len(Product._fields) + len(tiles) + len(axes)
@@ -273,7 +273,7 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         pack_left=pack_left,
         pack_right=pack_right,
         by_row=by_row,
-        epilogue=helpers[0].addresses["epilogue"] if helpers else 0,
+        epilogue=epilogue,
         geometry_start=geometry_start,
         epilogue_start=geometry_start + len(geometry),
         streams_start=streams_start,
@@ -289,6 +289,5 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         configurer(arithmetic),
         step.nodes,
         flops=product((2, *batch, rows, columns, depth)),
-        helpers=helpers,
     )
     return [*launches, launch]

@@ -111,8 +111,7 @@ def launch_winograd(step: TemplateStep, tuning: Tuning) -> list[Launch]:
 
     squares = product((images, ceil_divide(height, 2), ceil_divide(across, 2)))
     notes = Buffer(dtypes.int64, 1 + (squares // ROWS[0] + 1) * ceil_divide(columns, width))
-    helpers, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
-    epilogue = helpers[0].addresses["epilogue"] if helpers else 0
+    epilogue, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
     parameters = Winograd(squares, x.shape[1], columns, x.offset, x.strides[0], epilogue)
     tiles = tile_table(_ARITHMETIC, None, tuning.known(columns))
     packed = Buffer(panels.dtype, product(panels.shape), panels)
@@ -124,14 +123,13 @@ def launch_winograd(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         _configure,
         step.nodes,
         direct.flops,
-        helpers=helpers,
     )
     repair = dataclasses.replace(
         direct,
         name="repair",
         code=routine(repair_module),
         buffers=[notes, *direct.buffers],
-        sizes=(direct.code.addresses["kernel"], *direct.sizes),
+        sizes=(direct.code, *direct.sizes),
         configure=_as_repair(direct.configure),
         flops=0,
     )
