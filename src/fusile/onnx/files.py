@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -100,10 +100,11 @@ def _read_spans(
         for offset in range(0, len(data), _PIECE_BYTES)
     )
     is_shared = len(pieces) > 1 and hasattr(os, "preadv") and not isinstance(file, io.BytesIO)
+    errors: list[Exception] = []
 
     def read_pieces() -> None:
-        with contextlib.suppress(IndexError):
-            while True:
+        try:
+            while not errors:
                 data, start = pieces.popleft()
                 while len(data):
                     if not is_shared:
@@ -116,13 +117,25 @@ def _read_spans(
                     if not size:
                         raise DecodeError("the file ends inside a tensor")
                     data, start = data[size:], start + size
+        except IndexError:
+            pass
+        except Exception as error:
+            errors.append(error)
 
-    with ThreadPoolExecutor(1) as helper:
-        helping = [helper.submit(read_pieces)] if is_shared and get_num_threads() > 1 else []
+    # No executor, which refuses work once the main thread has ended.
+    helper = threading.Thread(None, read_pieces, "fusile-reader")
+    if is_shared and get_num_threads() > 1:
+        with contextlib.suppress(RuntimeError):  # No more threads are allowed.
+            helper.start()
+    try:
         meanwhile()
         read_pieces()
-        for future in helping:
-            future.result()
+    finally:
+        pieces.clear()
+        if helper.is_alive():
+            helper.join()
+    if errors:
+        raise errors[0]
     return contents
 
 
