@@ -111,8 +111,10 @@ def _divisions(found: Sequence[Expr], fixed: set[Symbol]) -> Iterable[tuple[Symb
                 inner = exact_divide(
                     call.right, -stride if isinstance(stride, int) and stride < 0 else stride
                 )
-                outer = None if inner in (None, 1) else exact_divide(extent(variable), inner)
-                if inner is not None and outer is not None and outer != 1:
+                # A symbolic stride that runs backwards would give negative extents.
+                if inner is None or inner == 1 or estimate(inner) < 0:
+                    continue
+                if (outer := exact_divide(extent(variable), inner)) is not None and outer != 1:
                     yield variable, outer, inner
 
 
