@@ -1,6 +1,5 @@
 """Loading a large model: reading on two threads, compiling meanwhile, and keeping weights once."""
 
-
 import numpy as np
 import onnx
 import pytest

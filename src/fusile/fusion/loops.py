@@ -16,6 +16,7 @@ from fusile.dims import (
     substitute,
     symbols_of,
 )
+from fusile.dims.bounds import nonnegative
 from fusile.dims.expression import calls_in
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, Load, extent
@@ -111,8 +112,10 @@ def _divisions(found: Sequence[Expr], fixed: set[Symbol]) -> Iterable[tuple[Symb
                 inner = exact_divide(
                     call.right, -stride if isinstance(stride, int) and stride < 0 else stride
                 )
+                if inner is None or inner == 1:
+                    continue
                 # A symbolic stride that runs backwards would give negative extents.
-                if inner is None or inner == 1 or estimate(inner) < 0:
+                if not (isinstance(stride, int) or nonnegative(stride) or nonnegative(inner)):
                     continue
                 if (outer := exact_divide(extent(variable), inner)) is not None and outer != 1:
                     yield variable, outer, inner

@@ -10,6 +10,7 @@ reference appends itself to a list, which the next borrower looks at.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import weakref
 from collections import deque
@@ -138,9 +139,11 @@ def trim(limit: int) -> None:
         while _usage.held - _usage.live > limit and (
             stocked := [shelf for shelf in list(_shelves.values()) if shelf.blocks]
         ):
-            oldest = min(stocked, key=lambda shelf: shelf.blocks[0].idle_since)
-            oldest.blocks.popleft()
-            _usage.held -= oldest.capacity
+            # The cycle collector may free an array meanwhile, and so trim in the middle of this.
+            with contextlib.suppress(IndexError):
+                oldest = min(stocked, key=lambda shelf: shelf.blocks[0].idle_since)
+                oldest.blocks.popleft()
+                _usage.held -= oldest.capacity
 
 
 def usage(reset_peak: bool = False) -> tuple[int, int]:
