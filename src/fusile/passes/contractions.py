@@ -11,7 +11,7 @@ from fusile.ir import primitives as p
 from fusile.ir.graph import with_inputs
 
 _SHORT, _TINY, _MANY_CHANNELS = 4, 12, 8
-_PART, _FEW_RESULTS = 1024, 1 << 15
+_PART, _FEW_RESULTS, _LONG_ROW = 1024, 1 << 15, 128
 
 
 def peel(node: Node, casts: bool = False) -> Node:
@@ -58,6 +58,14 @@ def _is_short(size: Any) -> bool:
     return isinstance(size, int) and size <= _SHORT
 
 
+def _is_wide_transpose(matrix: Node) -> bool:
+    """Whether a matrix is the transpose of an argument whose rows may be long."""
+    if matrix.primitive is not p.transpose or matrix.inputs[0].primitive is not p.input_:
+        return False
+    length = matrix.spec.shape[0]
+    return matrix.spec.ndim == 2 and (not isinstance(length, int) or length >= _LONG_ROW)
+
+
 def _is_deep(matmul: Node) -> bool:
     """Whether a product has too few results to share among threads, and may have much work."""
     depth, shape = matmul.inputs[0].spec.shape[-1], matmul.spec.shape
@@ -87,6 +95,8 @@ class _Builder:
             return self._depthwise(node) if is_float and many else self._conv(node)
         if not is_float and not all(_is_packing_cast(peel(x)) for x in node.inputs):
             return self._matmul(node)
+        if is_float and node.spec.shape[-1] == 1 and _is_wide_transpose(node.inputs[0]):
+            return self._as_one_row(node)
         (rows, depth), columns = node.inputs[0].spec.shape[-2:], node.spec.shape[-1]
         thin = _is_short(columns) and (is_float or _is_short(depth) or _is_short(rows))
         # A matrix this small would spend longer in the driver than in its tile.
@@ -94,6 +104,14 @@ class _Builder:
         if thin or depth == 1:
             return self._matmul(node)
         return self._in_parts(node) if is_float and _is_deep(node) else node
+
+    def _as_one_row(self, node: Node) -> Node:
+        """``a.T @ column`` as ``column.T @ a``, which reads long rows faster than a fused sum."""
+        transposed, column = node.inputs
+        row = self.make(p.reshape, column, shape=column.spec.shape[::-1])
+        product = self.make(p.matmul, row, transposed.inputs[0])
+        product = self._in_parts(product) if _is_deep(product) else product
+        return self.make(p.reshape, product, shape=node.spec.shape)
 
     def _in_parts(self, node: Node) -> Node:
         """Products over stretches of the depth, which threads can share, and their sum."""

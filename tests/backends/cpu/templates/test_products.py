@@ -84,6 +84,21 @@ def test_a_deep_product_with_few_results_is_cut_into_parts(layout, dtype):
         assert (abs(result - function(a, b)) <= bound).all(), depth
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_matrix_and_a_vector(dtype):
+    def products(a, long, short):
+        return a.T @ long, long @ a, a @ short, short @ a.T
+
+    for function in (fx.jit(products), products):
+        for rows, columns in [(5003, 130), (37, 4500), (9, 129), (0, 200), (200, 0), (1, 1)]:
+            shapes = (rows, columns), rows, columns
+            arrays = [generator.standard_normal(shape).astype(dtype) for shape in shapes]
+            exact = [x.astype(np.float64) for x in arrays]
+            results = function(*map(fx.asarray, arrays))
+            for ours, theirs, scale in zip(results, products(*exact), products(*map(abs, exact))):
+                assert (abs(np.asarray(ours) - theirs) <= 4 * np.finfo(dtype).eps * scale).all()
+
+
 def test_operands_are_not_copied_and_constants_are_packed_once():
     a, b = (generator.standard_normal((1500, 1500)).astype(np.float32) for _ in range(2))
     function = fx.jit(lambda a, b, rows: a.T[:rows] @ b[::-1].T)
