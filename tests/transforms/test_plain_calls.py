@@ -1,4 +1,4 @@
-"""Repeated calls of a jitted function, which take a short cut that must mistake none for another."""
+"""Repeated calls of a jitted function take a short cut, which must mistake none for another."""
 
 import numpy as np
 import pytest

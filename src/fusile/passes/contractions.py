@@ -11,7 +11,9 @@ from fusile.ir import primitives as p
 from fusile.ir.graph import with_inputs
 
 _SHORT, _TINY, _MANY_CHANNELS = 4, 12, 8
-_PART, _FEW_RESULTS, _LONG_ROW = 1024, 1 << 15, 128
+# The depth of one part of a deep product, and how many results such a product has at most.
+_PART, _FEW_RESULTS = 1024, 1 << 15
+_LONG_ROW = 128
 
 
 def peel(node: Node, casts: bool = False) -> Node:

@@ -220,9 +220,8 @@ class _Driver:
             corner = function.pointer((self.buffers + slot).load()) + offset * item
             lookahead.add(corner, row_stride * item, self.rows, count * item)
 
-        with function.when(
-            (p.left_mode != PATCHES) & (p.columns <= _FEW_PANELS * self.width) & ends
-        ):
+        is_thin = p.columns <= _FEW_PANELS * self.width
+        with function.when(is_thin & ends & (p.left_mode != PATCHES)):
             self._list_left(lookahead, next_top, next_start)
 
     def _list_left(self, lookahead: Lookahead, top: Vector, start: Vector) -> None:
