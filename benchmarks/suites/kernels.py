@@ -115,6 +115,6 @@ SUITE = (
         (Case("attention_8x8192x64", _attention_memory, target="under 50 MB"),),
         unit="bytes",
         summary="none",
-        remark="Peak bytes beyond the inputs and the output.",
+        remark="Peak bytes beyond the inputs, the output and the 1 MiB arena that calls share.",
     ),
 )
