@@ -7,12 +7,10 @@ results from a vector of ``length`` elements.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from fusile.backends.cpu.builder import Function, Module
 from fusile.backends.cpu.folds import fold_pieces
 from fusile.backends.cpu.target import Target
-from fusile.backends.cpu.templates.packing import clear
+from fusile.backends.cpu.templates.packing import clear, in_vectors
 from fusile.backends.cpu.vectors import Vector, multiply_add
 from fusile.ir import DType, dtypes
 
@@ -24,24 +22,14 @@ def _routine(module: Module, dtype: DType) -> Function:
     return module.function("routine", [dtype], [dtype], *[dtypes.int64] * 3, [dtype])
 
 
-def _in_vectors(
-    function: Function, count: Vector, lanes: int, take: Callable[[Vector, Vector | None], None]
-) -> None:
-    whole = count & -lanes
-    with function.loop(0, whole, lanes) as index:
-        take(index, None)
-    with function.when(whole < count):
-        take(whole, function.first_lanes(count - whole, lanes))
-
-
 def dots_module(target: Target, dtype: DType) -> Module:
     """The dot product with each row of the matrix: a row times a transposed operand."""
-    module, lanes, together = Module(target), target.lanes(dtype), _DOTS
+    module, lanes = Module(target), target.lanes(dtype)
     function = _routine(module, dtype)
     vector, matrix, stride, count, length, result = function.arguments
-    apart = (count + (together - 1)) // together
+    apart = (count + (_DOTS - 1)) // _DOTS
     with function.loop(0, apart) as first:
-        rows = [(first + apart * part).smaller(count - 1) for part in range(together)]
+        rows = [(first + apart * part).smaller(count - 1) for part in range(_DOTS)]
         sums = [function.variable(function.constant(0, dtype, lanes)) for _ in rows]
 
         def take(index: Vector, mask: Vector | None) -> None:
@@ -50,7 +38,7 @@ def dots_module(target: Target, dtype: DType) -> Module:
                 line = (matrix + row * stride + index).load(lanes, mask)
                 total.value = multiply_add(x, line, total.value)
 
-        _in_vectors(function, length, lanes, take)
+        in_vectors(function, length, lanes, take)
         for row, total in zip(rows, sums):
             (result + row).store(fold_pieces(total.value, 1, Vector.__add__))
     return module
@@ -73,7 +61,7 @@ def combination_module(target: Target, dtype: DType) -> Module:
                 total = multiply_add(weight, (start + index).load(lanes, mask), total)
             (result + index).store((result + index).load(lanes) + total)
 
-        _in_vectors(function, count, lanes, take)
+        in_vectors(function, count, lanes, take)
 
     clear(function, result, count)
     apart = length // _STREAMS

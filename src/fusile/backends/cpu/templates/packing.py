@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from fusile.backends.cpu.builder import Function, Module
 from fusile.backends.cpu.conversions import convert
 from fusile.backends.cpu.memory import Pointer
@@ -14,17 +16,26 @@ _word = dtypes.int64
 _STAGED_SIDE, _NARROW_VECTORS = 64, 2
 
 
+def in_vectors(
+    function: Function, count: Vector, lanes: int, take: Callable[[Vector, Vector | None], None]
+) -> None:
+    """Call ``take(index, mask)`` for each whole vector with no mask, and for the rest with one."""
+    whole = count & -lanes
+    with function.loop(0, whole, lanes) as index:
+        take(index, None)
+    with function.when(whole < count):
+        take(whole, function.first_lanes(count - whole, lanes))
+
+
 def copy_run(function: Function, destination: Pointer, source: Pointer, count: Vector) -> None:
     """Copy and convert consecutive elements, touching none beyond them."""
     lanes = function.target.lanes(destination.dtype)
-    whole = count & -lanes
-    with function.loop(0, whole, lanes) as index:
-        (destination + index).store(convert((source + index).load(lanes), destination.dtype))
-    with function.when(whole < count):
-        mask = function.first_lanes(count - whole, lanes)
-        (destination + whole).store(
-            convert((source + whole).load(lanes, mask), destination.dtype), mask
-        )
+
+    def take(index: Vector, mask: Vector | None) -> None:
+        target = destination + index
+        target.store(convert((source + index).load(lanes, mask), destination.dtype), mask)
+
+    in_vectors(function, count, lanes, take)
 
 
 def copy_narrow(

@@ -38,7 +38,7 @@ def routine(build: Callable[..., Module], *arguments: Any) -> machine.Code:
     return machine.load(module, transposers_for(module))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)
 def tile_table(arithmetic: Arithmetic, rows: int | None, *columns: int | None) -> list[Routine]:
     """By width and then height, the tiles that these sizes, if known, need."""
     target = host_target()
