@@ -11,6 +11,10 @@ from fusile.backends.cpu.kernels import Launch
 from fusile.backends.cpu.templates.attention_launch import launch_attention
 from fusile.backends.cpu.templates.depthwise import launch_depthwise
 from fusile.backends.cpu.templates.product_launch import launch_product, packed_constant
+from fusile.backends.cpu.templates.small_products import (
+    launch_small_products,
+    suits_small_products,
+)
 from fusile.backends.cpu.templates.winograd_launch import (
     launch_winograd,
     suits_winograd,
@@ -38,4 +42,6 @@ def launches_for(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         return [launch_depthwise(step, tuning)]
     if suits_winograd(step):
         return launch_winograd(step, tuning)
+    if suits_small_products(step, tuning):
+        return [launch_small_products(step, tuning)]
     return launch_product(step, tuning)

@@ -6,8 +6,6 @@ Only the depth's blocks and strips affect rounding, and those do not depend on t
 from __future__ import annotations
 
 import functools
-
-# A block of left rows, and a block of unfinished sums, each stay in the second-level cache.
 from collections.abc import Callable
 
 from fusile.backends.cpu.kernels import Configuration, grain_for
@@ -27,6 +25,7 @@ from fusile.backends.cpu.templates.tiles import (
     words_per_turn,
 )
 
+# A block of left rows, and a block of unfinished sums, each stay in the second-level cache.
 _BLOCK_BYTES = 288 << 10
 _WORDS, _WORDS_NARROW, _MOST_ROWS = 512, 256, 512
 # Each row of an unpacked operand may lie on a page of its own, and all must stay in the TLB.
@@ -99,6 +98,9 @@ def _depths(p: Product, arithmetic: Arithmetic, width: int) -> tuple[int, int]:
     item, turn = arithmetic.total.itemsize, words_per_turn(host_target()) * arithmetic.depth
     is_packed = p.right_mode == PACKED_BEFORE
     usual = _WORDS_NARROW if is_narrow(host_target()) else _WORDS
+    # Many rows read each panel often enough for a longer one to repay, by fewer passes over sums.
+    if is_packed and p.rows > _MOST_ROWS and item == 4 and not is_narrow(host_target()):
+        usual *= 2
     # A lone tile streams its panel. Fetching the next panel meanwhile makes a second stream.
     if is_packed and p.rows <= ROWS[0]:
         depth = even_block(p.depth, usual * arithmetic.depth, turn)
