@@ -98,3 +98,55 @@ def test_long_sequences_need_little_memory():
     result = fx.jit(fx.nn.attention)(q, k, v)
     assert fx.stats().peak_bytes - start - result.nbytes < 50e6
     np.testing.assert_allclose(result[:, :, -3:], exact(q[:, :, -3:], k, v, True), atol=1e-5)
+
+
+MASKINGS = {
+    "chosen": lambda scores, allowed: np.where(allowed, scores, -np.inf),
+    "chosen finite": lambda scores, allowed: np.where(~allowed, -1e9, np.tanh(scores) * 3),
+    "added": lambda scores, allowed: scores + np.where(allowed, 0, -1e30).astype(scores.dtype),
+    "drops NaN": lambda scores, allowed: np.where(allowed & (scores > -50), scores, -1e9),
+}
+
+
+def band(queries, keys, behind):
+    return np.tri(queries, keys, dtype=bool) & ~np.tri(queries, keys, -behind, dtype=bool)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_skipping_masked_keys_changes_nothing(masking, dtype):
+    def function(q, k, v, allowed):
+        return softmax(MASKINGS[masking](q @ k.mT / 4, allowed)) @ v
+
+    jitted, usual = fx.jit(function), fx.get_num_threads()
+    lone = band(70, 600, 1)
+    lone[37, 599] = True
+    for allowed in (band(600, 600, 600), band(700, 777, 40), lone, lone[:, ::-1].copy()):
+        q, k, v = (x[:1, :1] for x in operands(*allowed.shape, 16, 20, dtype))
+        assert "attention kernel" in fx.explain(jitted, q, k, v, allowed)
+        result = jitted(q, k, v, allowed)
+        expected = function(*(x.astype(np.float64) for x in (q, k, v)), allowed)
+        np.testing.assert_allclose(result, expected, atol=100 * np.finfo(dtype).eps)
+        try:
+            fx.set_num_threads(5)
+            assert jitted(q, k, v, allowed).tobytes() == result.tobytes()
+        finally:
+            fx.set_num_threads(usual)
+
+
+@pytest.mark.parametrize("masking", MASKINGS)
+@pytest.mark.parametrize(("operand", "value"), [(1, np.nan), (2, np.inf), (2, np.nan)])
+def test_what_is_not_finite_behind_a_mask_spreads_as_in_numpy(masking, operand, value):
+    def function(q, k, v, allowed):
+        return softmax(MASKINGS[masking](q @ k.mT / 4, allowed)) @ v
+
+    arrays = [*operands(100, 600, 16, 20), band(100, 600, 100)]
+    arrays[operand][0, 0, 500, 3] = value
+    with np.errstate(invalid="ignore"):
+        expected = function(*arrays)
+    np.testing.assert_allclose(compiled_attention(function, *arrays), expected, atol=1e-5)
+
+
+def compiled_attention(function, *arrays):
+    assert "attention kernel" in fx.explain(function, *arrays)
+    return fx.jit(function)(*arrays)

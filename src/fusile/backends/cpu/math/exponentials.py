@@ -54,13 +54,18 @@ def exp(x: Vector) -> Vector:
     return scale(polynomial(rest, coefficients.EXP, 1), count, field)
 
 
-def exp_in_range(x: Vector) -> Vector:
-    """``e**x``, where that is known to be a normal number or NaN."""
-    rest, count, field = reduce(x, exponent_bias(x))
-    power = polynomial(rest, coefficients.EXP, 1)
-    if avx512.is_available(x):
-        return avx512.scale(power, count)
-    return power * with_exponent_field(field)
+def decay(x: Vector, lowest: float) -> Vector:
+    """``e**x`` for ``x <= 0`` or NaN, and zero under ``lowest``, which must be a normal's logarithm.
+
+    Its error is small beside 1, and grows to a few ULP for tiny results.
+    """
+    is_scaled = avx512.is_available(x)
+    inside = x if is_scaled else at_least(x, lowest)
+    count, field = nearest_whole(inside, 1 / LN2, exponent_bias(x))
+    parts = [LN2] if x.function.target.has_fma else coefficients.LN2[x.dtype.itemsize]
+    power = polynomial(subtract_multiple(inside, count, parts), coefficients.EXP, 1)
+    power = select(x < lowest, 0, power)
+    return avx512.scale(power, count) if is_scaled else power * with_exponent_field(field)
 
 
 def precise_exp(x: Vector, low: Vector) -> Vector:

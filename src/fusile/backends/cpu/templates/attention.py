@@ -1,8 +1,8 @@
-"""The attention driver, with an online softmax.
+"""The attention driver.
 
-A task is a block of queries. It takes a block of keys at a time, and keeps for each query the
-largest score so far, the sum of its weights, and its weighted values. The last two are rescaled
-whenever the first grows, so only a small strip of scores ever exists.
+A task is a block of queries. It takes a block of keys at a time, and adds their weighted values to
+each query's sums, so only a small strip of scores ever exists. Keys that a mask hides from a whole
+strip are skipped, which changes no bit of the result.
 """
 
 from __future__ import annotations
@@ -11,13 +11,16 @@ import math
 from typing import Any, NamedTuple
 
 from fusile.backends.cpu.builder import Module
-from fusile.backends.cpu.folds import fold_pieces
 from fusile.backends.cpu.kernels import kernel_function
-from fusile.backends.cpu.math.exponentials import exp_in_range
-from fusile.backends.cpu.math.floats import at_least
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.lookahead import idle_cursor
+from fusile.backends.cpu.templates.online_softmax import (
+    KEYS_PER_BLOCK,
+    STRIP_ROWS,
+    STRIP_STRIDE,
+    OnlineSoftmax,
+)
 from fusile.backends.cpu.templates.packing import clear
 from fusile.backends.cpu.templates.parameters import (
     batch_offsets,
@@ -34,9 +37,8 @@ from fusile.backends.cpu.templates.tiles import (
 from fusile.backends.cpu.vectors import Vector, select
 from fusile.ir import DType
 
-KEYS_PER_BLOCK, STRIP_ROWS = 256, 24
-# A strip's rows have room for padding, and are an odd number of cache lines apart.
-STRIP_STRIDE = KEYS_PER_BLOCK + 48
+# How the epilogue may hide keys: not at all, in any way, or by choosing a value over the score.
+UNMASKED, ADDS, SELECTS = range(3)
 EMPTY_ROWS = ("nan", "zero", "nan_to_zero")
 
 
@@ -56,6 +58,7 @@ class Attention(NamedTuple):
     value_stride: Any
     result_stride: Any
     empty_rows: Any
+    masking: Any
     batch_axes: Any
     pack: Any
     # Zero unless there are so few queries that the keys and values are used as they lie.
@@ -83,8 +86,8 @@ class _Driver:
         self.p, self.tiles = p, _ = load_fields(Attention, self.parameters)
         self.scratch, self.idle = scratch.to(dtype), idle_cursor(function)
         self.strip, self.sums = self.scratch + p.strip_start, self.scratch + p.sums_start
-        self.largest = self.scratch + p.statistics_start
-        self.totals = self.largest + p.block_queries
+        state = self.scratch + p.statistics_start
+        self.softmax = OnlineSoftmax(function, self.strip, state, p.block_queries)
         axes = self.tiles + len(ROWS) * len(self.arithmetic.vectors(module.target))
         arrays = [function.pointer((self.buffers + slot).load(), dtype) for slot in range(4)]
         with function.loop(begin, end) as task:
@@ -96,14 +99,13 @@ class _Driver:
             self.top = block * p.block_queries
             rows = (p.queries - self.top).smaller(p.block_queries)
             self.query = query + p.query_offset + self.top * p.query_stride
-            with function.loop(0, rows) as row:
-                (self.largest + row).store(function.constant(-math.inf, dtype))
-                (self.totals + row).store(function.constant(0, dtype))
+            self.softmax.start(rows)
             with function.loop(0, p.keys, KEYS_PER_BLOCK) as first:
                 self.first, self.count = first, (p.keys - first).smaller(KEYS_PER_BLOCK)
                 self.keys = keys + p.key_offset + first * p.key_stride
                 self.values = values + p.value_offset + first * p.value_stride
                 self._pack()
+                self.may_skip = self._values_are_finite()
                 with function.loop(0, rows, STRIP_ROWS) as row:
                     self._strip(row, (rows - row).smaller(STRIP_ROWS))
             self._finish(result + self.top * p.result_stride, rows)
@@ -146,127 +148,102 @@ class _Driver:
         return self.tiles + tile_choice(self.function, self.arithmetic, columns)[0] * len(ROWS)
 
     def _strip(self, top: Vector, rows: Vector) -> None:
+        function, p = self.function, self.p
+        may_probe = self.may_skip & (p.masking == SELECTS)
+        count = self._without_masked(top, rows, self.count, may_probe, probes=True)
+        with function.when(count > 0):
+            self._score(top, rows, count)
+            self._modify(top, rows, function.integer(0), count)
+            self.softmax.take_maxima(top, rows, count)
+            count = self._without_masked(top, rows, count, self.may_skip, probes=False)
+            with function.when(count > 0):
+                sums = Matrix(self.sums + top * p.sums_stride, p.sums_stride)
+                columns = select(self.first == 0, 0, p.value_size)
+                self.softmax.weigh(top, rows, count, sums, columns)
+                self._add_values(rows, count, sums)
+
+    def _without_masked(
+        self, top: Vector, rows: Vector, count: Vector, applies: Vector, probes: bool
+    ) -> Vector:
+        """How many keys remain without the last panels in which no score counts.
+
+        A probe finds them before the scores are computed, by giving the mask NaNs to hide.
+        """
+        function, width = self.function, self.width
+        # The first block starts the sums, so it always has a panel.
+        last, least = function.variable(count), select(self.first == 0, function.integer(width), 0)
+        with function.when(applies & (count > least)), function.repeat() as again:
+            first = (last.value - 1) & -width
+            if probes:
+                with function.loop(0, rows) as row:
+                    unknown = function.constant(math.nan, self.dtype, width)
+                    (self.strip + row * STRIP_STRIDE + first).store(unknown)
+                self._modify(top, rows, first, last.value)
+            counts = self.softmax.has_weight(top, rows, first, last.value)
+            last.value = select(counts, last.value, first)
+            again.value = ~counts & (first > least)
+        return last.finish()
+
+    def _score(self, top: Vector, rows: Vector, count: Vector) -> None:
         function, p, width = self.function, self.p, self.width
         query = Matrix(self.query + top * p.query_stride, p.query_stride)
-        with function.when(p.dots == 0), function.loop(0, self.count, width) as key:
-            panel, scores = (
-                Matrix(self.scratch + key * p.size, width),
-                Matrix(self.strip + key, STRIP_STRIDE),
-            )
-            multiply_panel(
-                function,
-                self._tiles_for(self.count - key),
-                rows,
-                p.size,
-                query,
-                panel,
-                scores,
-                0,
-                self.idle,
-            )
+        with function.when(p.dots == 0), function.loop(0, count, width) as key:
+            panel = Matrix(self.scratch + key * p.size, width)
+            scores, tiles = Matrix(self.strip + key, STRIP_STRIDE), self._tiles_for(count - key)
+            multiply_panel(function, tiles, rows, p.size, query, panel, scores, 0, self.idle)
         with function.when(p.dots != 0), function.loop(0, rows) as row:
             vector, target = query.start + row * query.stride, self.strip + row * STRIP_STRIDE
-            function.call(p.dots, vector, self.keys, p.key_stride, self.count, p.size, target)
-        function.call(
-            p.epilogue,
-            *(self.buffers + 4, self.parameters + p.epilogue_start, self.batch),
-            *(
-                self.top + top,
-                self.top + top + rows,
-                self.first,
-                self.first + self.count,
-                self.strip,
-                STRIP_STRIDE,
-            ),
+            function.call(p.dots, vector, self.keys, p.key_stride, count, p.size, target)
+
+    def _modify(self, top: Vector, rows: Vector, first: Vector, last: Vector) -> None:
+        """Run the epilogue, which scales and masks, on these columns of the strip."""
+        self.function.call(
+            self.p.epilogue,
+            *(self.buffers + 4, self.parameters + self.p.epilogue_start, self.batch),
+            *(self.top + top, self.top + top + rows, self.first + first, self.first + last),
+            *(self.strip + first, STRIP_STRIDE),
         )
-        self._weigh(top, rows)
+
+    def _add_values(self, rows: Vector, count: Vector, sums: Matrix) -> None:
+        function, p, width = self.function, self.p, self.width
+        weights = Matrix(self.strip, STRIP_STRIDE)
         with function.loop(0, p.value_size, width) as column:
             columns = (p.value_size - column).smaller(width)
-            lies, packed = (
-                self._values_lie(columns),
-                self.scratch + p.values_start + column * KEYS_PER_BLOCK,
-            )
+            lies = self._values_lie(columns)
+            packed = self.scratch + p.values_start + column * KEYS_PER_BLOCK
             panel = Matrix(
                 packed.unless(lies, self.values + column), select(lies, p.value_stride, width)
             )
-            sums = Matrix(self.sums + top * p.sums_stride + column, p.sums_stride)
-            weights = Matrix(self.strip, STRIP_STRIDE)
+            tiles, part = self._tiles_for(columns), sums._replace(start=sums.start + column)
             multiply_panel(
-                function,
-                self._tiles_for(columns),
-                rows,
-                self.count,
-                weights,
-                panel,
-                sums,
-                self.first,
-                self.idle,
+                function, tiles, rows, count, weights, panel, part, self.first, self.idle
             )
 
-    def _weigh(self, top: Vector, rows: Vector) -> None:
-        """Turn a strip of scores into weights, and bring the running sums to the same scale."""
+    def _values_are_finite(self) -> Vector:
+        """Whether keys may be skipped. Zero times an infinite value is NaN, as in NumPy."""
         function, p, lanes = self.function, self.p, self.lanes
-        span, lowest = 2 * lanes, function.constant(-math.inf, self.dtype, 2 * lanes)
-        shifts, scales = (
-            function.stack(self.dtype, 2 * STRIP_ROWS),
-            function.stack(self.dtype, 2 * STRIP_ROWS),
-        )
-        with function.loop(0, rows) as row:
-            scores, largest = self.strip + row * STRIP_STRIDE, function.variable(lowest)
-            (scores + self.count).store(lowest)
-            with function.loop(0, self.count, span) as key:
-                # A NaN is passed over here, and reaches the result through its weight.
-                largest.value = (scores + key).load(span).larger(largest.value)
-            old = (self.largest + top + row).load()
-            new = fold_pieces(largest.value, 1, Vector.larger).larger(old)
-            shift = select(new == -math.inf, 0, new)
-            (self.largest + top + row).store(new)
-            (shifts + row).store(shift)
-            (scales + row).store(old - shift)
-        with function.loop(0, rows, lanes) as row:
-            (scales + row).store(
-                _weight((scales + row).load(lanes, function.first_lanes(rows - row, lanes)))
-            )
-        with function.loop(0, rows) as row:
-            scores, shift, scale = (
-                self.strip + row * STRIP_STRIDE,
-                (shifts + row).load(),
-                (scales + row).load(),
-            )
-            total = function.variable(lowest.like(0))
-            with function.loop(0, self.count, span) as key:
-                weights = _weight((scores + key).load(span) - shift)
-                (scores + key).store(weights)
-                total.value = total.value + weights
-            running = self.totals + top + row
-            running.store(running.load() * scale + fold_pieces(total.value, 1, Vector.__add__))
-            sums = self.sums + (top + row) * p.sums_stride
-            with (
-                function.when((self.first != 0) & (scale != 1)),
-                function.loop(0, p.value_size, lanes) as column,
-            ):
-                (sums + column).store((sums + column).load(lanes) * scale)
+        checks = (p.masking != UNMASKED) & (p.dots == 0)
+        finite = function.variable(checks.splat(lanes))
+        with function.when(checks), function.loop(0, p.value_size, self.width) as column:
+            panel = self.scratch + p.values_start + column * KEYS_PER_BLOCK
+            with function.loop(0, self.count * self.width, lanes) as index:
+                finite.value &= abs((panel + index).load(lanes)) < math.inf
+        return finite.finish().all()
 
     def _finish(self, result: Pointer, rows: Vector) -> None:
         function, p, lanes = self.function, self.p, self.lanes
         with function.loop(0, rows) as row:
-            total = (self.totals + row).load()
+            total = self.softmax.total(row)
             empty = (total == 0) & (p.empty_rows != EMPTY_ROWS.index("nan"))
             dropped = (total != total) & (p.empty_rows == EMPTY_ROWS.index("nan_to_zero"))
             scale = 1 / select(empty, 1, total)
             with function.loop(0, p.value_size, lanes) as column:
-                value = select(
-                    dropped, 0, (self.sums + row * p.sums_stride + column).load(lanes) * scale
-                )
+                # Adding zero hides the sign of a zero, which depends on what was skipped.
+                sums = (self.sums + row * p.sums_stride + column).load(lanes) + 0
+                value = select(dropped, 0, sums * scale)
                 (result + row * p.result_stride + column).store(
                     value, function.first_lanes(p.value_size - column, lanes)
                 )
-
-
-def _weight(score: Vector) -> Vector:
-    """The exponential, or zero where it is so small that its products would be slow subnormals."""
-    negligible = -70 if score.dtype.itemsize == 4 else -650
-    return select(score < negligible, 0, exp_in_range(at_least(score, negligible)))
 
 
 def attention_module(target: Target, dtype: DType) -> Module:

@@ -9,15 +9,21 @@ from fusile.backends.cpu.kernels import Configuration, Launch, grain_for
 from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates import packing
 from fusile.backends.cpu.templates.attention import (
+    ADDS,
     EMPTY_ROWS,
-    KEYS_PER_BLOCK,
-    STRIP_ROWS,
-    STRIP_STRIDE,
+    SELECTS,
+    UNMASKED,
     Attention,
     attention_module,
 )
 from fusile.backends.cpu.templates.blocking import ROWS_FOR_DOTS, even_block
 from fusile.backends.cpu.templates.one_row import dots_module
+from fusile.backends.cpu.templates.online_softmax import (
+    KEYS_PER_BLOCK,
+    STRIP_ROWS,
+    STRIP_STRIDE,
+    state_size,
+)
 from fusile.backends.cpu.templates.parameters import (
     batch_axes,
     prepare_epilogue,
@@ -26,12 +32,16 @@ from fusile.backends.cpu.templates.parameters import (
 )
 from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic
 from fusile.dims import product
+from fusile.fusion import expressions as e
 from fusile.fusion.loops import Tuning
-from fusile.fusion.steps import TemplateStep
+from fusile.fusion.steps import TILE, Nest, TemplateStep
+from fusile.ir import primitives
 
 # Each task packs all the keys and values, so it should have many queries.
 _MOST_QUERIES = 528
 _WORK_PER_RANGE = 1 << 17
+_SUMS = (primitives.add, primitives.subtract)
+_KEEP_NAN = (*_SUMS, primitives.multiply, primitives.divide, primitives.tanh, primitives.select)
 
 
 @functools.cache
@@ -60,10 +70,24 @@ def _configurer(arithmetic: Arithmetic) -> Callable[[tuple[int, ...], int], Conf
         tasks = batches * -(-p.queries // block)
         work = batches * max(p.queries, 8) * p.keys * (p.size + p.value_size + 16)
         grain = grain_for(tasks, work, _WORK_PER_RANGE, threads)
-        scratch = (p.statistics_start + 2 * block) * arithmetic.total.itemsize
+        state = state_size(block, host_target().lanes(arithmetic.total))
+        scratch = (p.statistics_start + state) * arithmetic.total.itemsize
         return Configuration(tasks, grain, work, scratch, (*p, *rest))
 
     return configure
+
+
+def _masking(epilogue: Nest | None) -> int:
+    """`SELECTS` only if a NaN score stays NaN wherever the result depends on the score."""
+    on_path: dict[e.Expr, object] = {}
+    for x in e.walk(epilogue.stores[0].operands if epilogue else ()):
+        if x.tag is TILE or any(operand in on_path for operand in x.operands):
+            on_path[x] = x.tag[0] if type(x) is e.Apply else x.tag
+    # A condition that depends on the score comes from a comparison, which is not among these.
+    used = [primitive for primitive in on_path.values() if primitive is not TILE]
+    if primitives.select in used:
+        return SELECTS if all(primitive in _KEEP_NAN for primitive in used) else ADDS
+    return ADDS if any(primitive in _SUMS for primitive in used) else UNMASKED
 
 
 def launch_attention(step: TemplateStep, tuning: Tuning) -> Launch:
@@ -94,6 +118,7 @@ def launch_attention(step: TemplateStep, tuning: Tuning) -> Launch:
         value_stride=values.strides[-2],
         result_stride=result.strides[-2],
         empty_rows=EMPTY_ROWS.index(step.node.params["empty_rows"]),
+        masking=_masking(step.epilogue),
         batch_axes=len(axes) // 5,
         pack=routine(packing.rows_module, dtype, dtype),
         dots=routine(dots_module, dtype) if (rows or 0) <= ROWS_FOR_DOTS else 0,

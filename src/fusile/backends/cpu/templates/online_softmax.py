@@ -1,0 +1,111 @@
+"""A softmax that sees its rows a strip of columns at a time.
+
+For each row it keeps the largest score so far and the sum of the weights. What was summed before is
+rescaled whenever the first grows.
+"""
+
+from __future__ import annotations
+
+import math
+
+from fusile.backends.cpu.builder import Function
+from fusile.backends.cpu.folds import fold_pieces
+from fusile.backends.cpu.math.exponentials import decay
+from fusile.backends.cpu.memory import Pointer
+from fusile.backends.cpu.templates.tiles import Matrix
+from fusile.backends.cpu.vectors import Vector, multiply_add, select
+from fusile.ir import DType, dtypes
+
+KEYS_PER_BLOCK, STRIP_ROWS = 256, 24
+# A strip's rows have room for padding, and are an odd number of cache lines apart.
+STRIP_STRIDE = KEYS_PER_BLOCK + 48
+
+
+def _negligible(dtype: DType) -> int:
+    """So far under the largest score a weight is zero, or its products would be slow subnormals."""
+    return -70 if dtype.itemsize == 4 else -650
+
+
+def state_size(rows: int, lanes: int) -> int:
+    """How many elements `OnlineSoftmax` keeps for so many rows."""
+    return rows * (lanes + 1)
+
+
+class OnlineSoftmax:
+    """Writes the code. The state holds a vector of sums for each row, and then the maxima."""
+
+    def __init__(self, function: Function, strip: Pointer, state: Pointer, rows: Vector) -> None:
+        self.function, self.strip, self.dtype = function, strip, strip.dtype
+        self.lanes = function.target.lanes(strip.dtype)
+        self.totals, self.largest = state, state + rows * self.lanes
+        self.lowest = function.constant(-math.inf, self.dtype, 2 * self.lanes)
+        self.shifts, self.scales = (function.stack(self.dtype, 2 * STRIP_ROWS) for _ in range(2))
+
+    def start(self, rows: Vector) -> None:
+        """Forget all scores."""
+        function = self.function
+        with function.loop(0, rows) as row:
+            (self.largest + row).store(function.constant(-math.inf, self.dtype))
+            (self.totals + row * self.lanes).store(function.constant(0, self.dtype, self.lanes))
+
+    def total(self, row: Vector) -> Vector:
+        """The sum of a row's weights."""
+        return fold_pieces((self.totals + row * self.lanes).load(self.lanes), 1, Vector.__add__)
+
+    def has_weight(self, top: Vector, rows: Vector, first: Vector, last: Vector) -> Vector:
+        """Whether any score in these columns of the strip would count. A NaN does."""
+        function, lanes = self.function, self.lanes
+        row, found = function.variable(rows), function.variable(function.constant(0, dtypes.bool_))
+        # Under a causal mask, the last row sees the most.
+        with function.repeat() as again:
+            row.value -= 1
+            largest = (self.largest + top + row.value).load()
+            with function.loop(first, last, lanes) as key:
+                scores = (self.strip + row.value * STRIP_STRIDE + key).load(lanes)
+                vanishes = (scores - largest < _negligible(self.dtype)) | (scores == -math.inf)
+                found.value |= (~vanishes & function.first_lanes(last - key, lanes)).any()
+            again.value = ~found.value & (row.value > 0)
+        row.finish()
+        return found.finish()
+
+    def take_maxima(self, top: Vector, rows: Vector, count: Vector) -> None:
+        """Raise each row's largest score to that of so many columns of the strip."""
+        with self.function.loop(0, rows) as row:
+            old = (self.largest + top + row).load()
+            new = self._largest_in(row, count).larger(old)
+            shift = select(new == -math.inf, 0, new)
+            (self.largest + top + row).store(new)
+            (self.shifts + row).store(shift)
+            (self.scales + row).store(old - shift)
+
+    def weigh(
+        self, top: Vector, rows: Vector, count: Vector, sums: Matrix, columns: Vector
+    ) -> None:
+        """After `take_maxima`, turn scores into weights, and rescale so many columns of the sums."""
+        function, lanes, negligible = self.function, self.lanes, _negligible(self.dtype)
+        shifts, scales = self.shifts, self.scales
+        with function.loop(0, rows, lanes) as row:
+            differences = (scales + row).load(lanes, function.first_lanes(rows - row, lanes))
+            (scales + row).store(decay(differences, negligible))
+        with function.loop(0, rows) as row:
+            scores, total = self.strip + row * STRIP_STRIDE, function.variable(self.lowest.like(0))
+            shift, scale = (shifts + row).load(), (scales + row).load()
+            with function.loop(0, count, 2 * lanes) as key:
+                weights = decay((scores + key).load(2 * lanes) - shift, negligible)
+                (scores + key).store(weights)
+                total.value = total.value + weights
+            running = self.totals + (top + row) * lanes
+            added = fold_pieces(total.value, lanes, Vector.__add__)
+            running.store(multiply_add(running.load(lanes), scale, added))
+            start = sums.from_row(row)[0]
+            with function.when(scale != 1), function.loop(0, columns, lanes) as column:
+                (start + column).store((start + column).load(lanes) * scale)
+
+    def _largest_in(self, row: Vector, count: Vector) -> Vector:
+        function, span = self.function, 2 * self.lanes
+        scores, largest = self.strip + row * STRIP_STRIDE, function.variable(self.lowest)
+        (scores + count).store(self.lowest)
+        with function.loop(0, count, span) as key:
+            # A NaN is passed over here, and reaches the result through its weight.
+            largest.value = (scores + key).load(span).larger(largest.value)
+        return fold_pieces(largest.finish(), 1, Vector.larger)
