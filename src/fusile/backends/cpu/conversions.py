@@ -6,12 +6,15 @@ it, because elsewhere LLVM would call helpers that the process may not have.
 
 from __future__ import annotations
 
+from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.vectors import Vector, select
 from fusile.ir import DType, dtypes
 from fusile.ir.dtypes import float16, float32, float64, int32, int64, uint16, uint32
 
 # What turns float16's exponent bias into float32's.
 _REBIAS = (127 - 15) << 23
+# The upper halves of floats. That is bfloat16, whose own dtype takes a second to import.
+UPPER_HALF = uint16
 
 
 def convert(x: Vector, dtype: DType) -> Vector:
@@ -27,6 +30,13 @@ def convert(x: Vector, dtype: DType) -> Vector:
     if x.dtype.kind == "f" and dtype.kind in "iu":
         return _truncate(x, dtype)
     return x.to(dtype)
+
+
+def widened(x: Vector) -> Vector:
+    """Weights that are kept in 16 bits, as float32. Any others stay as they are."""
+    if x.dtype == UPPER_HALF:
+        return _widen_bfloat16(x)
+    return _widen_float16(x) if x.dtype == float16 else x
 
 
 def _truncate(x: Vector, dtype: DType) -> Vector:
@@ -58,8 +68,8 @@ def _narrow_to_bfloat16(x: Vector) -> Vector:
     return select(x != x, bits | 0x400000, nearest_even) >> 16
 
 
-def _has_half(x: Vector) -> bool:
-    target = x.function.target
+def has_float16(target: Target) -> bool:
+    """Whether the processor converts float16 by itself."""
     return not target.is_x86 or "f16c" in target.features
 
 
@@ -69,7 +79,7 @@ def _half_type(x: Vector) -> str:
 
 def _widen_float16(x: Vector) -> Vector:
     function = x.function
-    if _has_half(x):
+    if has_float16(function.target):
         half = function.pure(f"bitcast {x} to {_half_type(x)}")
         wide = function.constant(0, float32, x.lanes).type
         text = function.pure(f"fpext {_half_type(x)} {half} to {wide}")
@@ -83,7 +93,7 @@ def _widen_float16(x: Vector) -> Vector:
 
 def _narrow_to_float16(x: Vector) -> Vector:
     function = x.function
-    if _has_half(x):
+    if has_float16(function.target):
         # Without a fence, LLVM may merge this with a cast from float64, and call a helper for it.
         x = x.intrinsic("arithmetic.fence")
         half = function.pure(f"fptrunc {x} to {_half_type(x)}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,9 @@ from fusile.runtime.backend import Runner, Sizes
 
 if TYPE_CHECKING:
     from fusile.runtime.backend import Backend
+
+# So many weights are read from main memory, which makes it worth keeping them in 16 bits.
+_WEIGHTS_BEYOND_CACHE = 1 << 23
 
 
 class CompiledProgram:
@@ -130,8 +134,9 @@ def _pack_weights(steps: list[Step]) -> list[np.ndarray]:
 
     others = (x for step in steps for x in step.reads if x is not packed.get(step))
     kept = [buffer.data.array for buffer in others if buffer.data]
+    count = sum(math.prod(x.data.shape) for x in set(packed.values()) if x.data)
     for step in templates:
-        pack_weights(step)
+        pack_weights(step, narrows=count >= _WEIGHTS_BEYOND_CACHE)
     return kept
 
 

@@ -55,7 +55,7 @@ def exp(x: Vector) -> Vector:
 
 
 def decay(x: Vector, lowest: float) -> Vector:
-    """``e**x`` for ``x <= 0`` or NaN, and zero under ``lowest``, which must be a normal's logarithm.
+    """``e**x`` for ``x <= 0`` or NaN, and zero under ``lowest``, which is above the subnormals.
 
     Its error is small beside 1, and grows to a few ULP for tiny results.
     """

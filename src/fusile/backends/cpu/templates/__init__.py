@@ -26,12 +26,12 @@ from fusile.ir import primitives
 from fusile.passes.contractions import is_depthwise
 
 
-def pack_weights(step: TemplateStep) -> None:
+def pack_weights(step: TemplateStep, narrows: bool) -> None:
     """Pack a step's constant weights now, which `launches_for` would do between its compiles."""
     if suits_winograd(step):
         transformed_constant(step)
     elif step.node.primitive is not primitives.attention and not is_depthwise(step.node):
-        packed_constant(step)
+        packed_constant(step, narrows and step.node.primitive is primitives.matmul)
 
 
 def launches_for(step: TemplateStep, tuning: Tuning) -> list[Launch]:

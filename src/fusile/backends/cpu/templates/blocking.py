@@ -35,6 +35,8 @@ _FEW_ROWS, _STREAMS, _FAR_BYTES = 12, 16, 4 << 20
 # Starting a stream takes about as long as reading this many columns of it.
 _STREAM_START_COLUMNS = 2048
 ROWS_FOR_DOTS = 3
+# Up to so many rows wait for memory, so their tiles have time to widen 16-bit weights themselves.
+ROWS_THAT_WIDEN = 24
 # The sums of a single row stay in the first-level cache.
 _LONGEST_SPAN = 4096
 _RESIDENT_BYTES = 72 << 10
@@ -58,6 +60,8 @@ def _with_right_mode(p: Product, item: int, width: int) -> Product:
     if 0 < p.packed_ahead <= p.rows:
         strides = {"right_depth_stride": p.packed_width, "right_column_stride": p.depth}
         return p._replace(right_mode=PACKED_BEFORE, right_bytes=item, by_row=0, **strides)
+    if p.widen and p.rows <= ROWS_THAT_WIDEN:
+        p = p._replace(widen=0, tiles_start=p.narrow_tiles_start)
     mode, is_transposed = p.right_mode, p.right_mode == AS_IT_LIES and p.right_column_stride != 1
     by_row = p.by_row if p.rows <= (ROWS_FOR_DOTS if is_transposed else 1) else 0
     if mode == AS_IT_LIES and not by_row:

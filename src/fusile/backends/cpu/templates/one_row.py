@@ -8,6 +8,7 @@ results from a vector of ``length`` elements.
 from __future__ import annotations
 
 from fusile.backends.cpu.builder import Function, Module
+from fusile.backends.cpu.conversions import widened
 from fusile.backends.cpu.folds import fold_pieces
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.packing import clear, in_vectors
@@ -18,14 +19,14 @@ from fusile.ir import DType, dtypes
 _STREAMS, _DOTS, _AHEAD_BYTES = 10, 4, 256
 
 
-def _routine(module: Module, dtype: DType) -> Function:
-    return module.function("routine", [dtype], [dtype], *[dtypes.int64] * 3, [dtype])
+def _routine(module: Module, dtype: DType, stored: DType) -> Function:
+    return module.function("routine", [dtype], [stored], *[dtypes.int64] * 3, [dtype])
 
 
 def dots_module(target: Target, dtype: DType) -> Module:
     """The dot product with each row of the matrix: a row times a transposed operand."""
     module, lanes = Module(target), target.lanes(dtype)
-    function = _routine(module, dtype)
+    function = _routine(module, dtype, dtype)
     vector, matrix, stride, count, length, result = function.arguments
     apart = (count + (_DOTS - 1)) // _DOTS
     with function.loop(0, apart) as first:
@@ -44,10 +45,10 @@ def dots_module(target: Target, dtype: DType) -> Module:
     return module
 
 
-def combination_module(target: Target, dtype: DType) -> Module:
+def combination_module(target: Target, dtype: DType, stored: DType) -> Module:
     """The sum of the matrix's rows, weighted by the vector. It writes whole vectors of results."""
     module, lanes = Module(target), target.lanes(dtype)
-    function = _routine(module, dtype)
+    function = _routine(module, dtype, stored)
     vector, matrix, stride, count, length, result = function.arguments
 
     def add(rows: list[Vector]) -> None:
@@ -57,8 +58,8 @@ def combination_module(target: Target, dtype: DType) -> Module:
         def take(index: Vector, mask: Vector | None) -> None:
             total = function.constant(0, dtype, lanes)
             for weight, start in zip(weights, starts):
-                (start + index + _AHEAD_BYTES // dtype.itemsize).prefetch()
-                total = multiply_add(weight, (start + index).load(lanes, mask), total)
+                (start + index + _AHEAD_BYTES // stored.itemsize).prefetch()
+                total = multiply_add(weight, widened((start + index).load(lanes, mask)), total)
             (result + index).store((result + index).load(lanes) + total)
 
         in_vectors(function, count, lanes, take)

@@ -81,7 +81,7 @@ class OnlineSoftmax:
     def weigh(
         self, top: Vector, rows: Vector, count: Vector, sums: Matrix, columns: Vector
     ) -> None:
-        """After `take_maxima`, turn scores into weights, and rescale so many columns of the sums."""
+        """After `take_maxima`, turn scores into weights, and rescale these columns of the sums."""
         function, lanes, negligible = self.function, self.lanes, _negligible(self.dtype)
         shifts, scales = self.shifts, self.scales
         with function.loop(0, rows, lanes) as row:

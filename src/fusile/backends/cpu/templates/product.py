@@ -61,8 +61,7 @@ class _Driver:
         self.function = function = kernel_function(module)
         self.arithmetic, self.width = arithmetic, arithmetic.panel_columns(module.target)
         self.buffers, self.parameters, begin, end, self.scratch, _ = function.arguments
-        self.p, self.tiles = p, _ = load_fields(Product, self.parameters)
-        axes = self.tiles + len(ROWS) * len(arithmetic.vectors(module.target))
+        self.p, _ = p, axes = load_fields(Product, self.parameters)
         left, right, result = (function.pointer((self.buffers + slot).load()) for slot in range(3))
         right = right.unless(p.packed_ahead != 0, function.pointer((self.buffers + 3).load()))
         across, down = _blocks(p.columns, p.block_columns), _blocks(p.rows, p.block_rows)
@@ -118,7 +117,7 @@ class _Driver:
     def _by_tiles(self, left: Matrix, panel: _Panel) -> None:
         function, p = self.function, self.p
         column, count, covered, number, sums, in_place = panel
-        tiles = self.tiles + number * len(ROWS)
+        tiles = self.parameters + (p.tiles_start + number * len(ROWS))
         result = Matrix(
             sums.unless(in_place, self.result + column),
             select(in_place, p.result_stride, self.width),
@@ -188,8 +187,10 @@ class _Driver:
                 clear(function, packed, _blocks(length, arithmetic.depth) * stride)
             strides = (p.right_depth_stride, p.right_column_stride)
             function.call(p.pack_right, packed, stride, corner, *strides, length, count)
+        with function.when(p.widen != 0):
+            function.call(p.widen, packed, corner, length * stride)
         return Matrix(
-            corner.to(arithmetic.right).unless(packs, packed),
+            corner.to(arithmetic.right).unless(packs | (p.widen != 0), packed),
             select(lies, p.right_depth_stride, stride),
         )
 

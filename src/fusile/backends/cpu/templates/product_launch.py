@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from fusile.backends.cpu.kernels import Launch
 from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates import packing
-from fusile.backends.cpu.templates.blocking import ROWS_FOR_DOTS, configurer
+from fusile.backends.cpu.templates.blocking import ROWS_FOR_DOTS, ROWS_THAT_WIDEN, configurer
+from fusile.backends.cpu.templates.narrowing import widen_module
 from fusile.backends.cpu.templates.one_row import combination_module, dots_module
 from fusile.backends.cpu.templates.parameters import (
     Routine,
@@ -141,18 +142,20 @@ def _as_panels(right: Placement, arithmetic: Arithmetic, data: Literal | None = 
     strides = (
         0 if size == 1 else step * each for size, step in zip(batches, dense_strides(batches))
     )
-    buffer = Buffer(arithmetic.right, product(batches) * each, data)
+    buffer = Buffer(data.dtype if data else arithmetic.right, product(batches) * each, data)
     return Placement(buffer, right.shape, (*strides, width, length))
 
 
-def _packed_now(right: Placement, weights: Placement, arithmetic: Arithmetic) -> Placement:
+def _packed_now(
+    right: Placement, weights: Placement, arithmetic: Arithmetic, narrows: bool = False
+) -> Placement:
     assert weights.buffer.data is not None
     matrices: Any = (product(_distinct_batches(right)), right.shape[-1], right.shape[-2])
     width = _panel_width(right, arithmetic)
     return _as_panels(
         right,
         arithmetic,
-        packed_weights(weights.buffer.data, weights[1:], matrices, arithmetic, width),
+        packed_weights(weights.buffer.data, weights[1:], matrices, arithmetic, width, narrows),
     )
 
 
@@ -197,17 +200,31 @@ def _streams(step: TemplateStep, result: Placement, buffers: list[Buffer]) -> li
     return fields
 
 
+def _tiles(
+    arithmetic: Arithmetic, stored: DType, rows: int | None, columns: int | None
+) -> tuple[list[Routine], list[Routine], Routine]:
+    """The usual tiles, those that read weights in 16 bits, and the routine that widens these."""
+    if stored == arithmetic.right:
+        return tile_table(arithmetic, rows, columns), [], 0
+    may_be_few, may_be_many = (rows or 0) <= ROWS_THAT_WIDEN, rows is None or rows > ROWS_THAT_WIDEN
+    return (
+        tile_table(arithmetic, rows, columns) if may_be_many else [],
+        tile_table(arithmetic._replace(right=stored), rows, columns) if may_be_few else [],
+        routine(widen_module, stored),
+    )
+
+
 def _operands_of(step: TemplateStep) -> tuple[_Operands, Arithmetic]:
     operands = _of_convolution(step) if step.node.primitive is primitives.conv else _of_matmul(step)
     return operands, _arithmetic(step.node.spec.dtype, operands)
 
 
-def packed_constant(step: TemplateStep) -> Literal | None:
-    """The panels of a product's right operand, if that is constant."""
+def packed_constant(step: TemplateStep, narrows: bool = False) -> Literal | None:
+    """The panels of a product's right operand, if that is constant. The first call decides."""
     operands, arithmetic = _operands_of(step)
     if operands.weights is None:
         return None
-    return _packed_now(operands.right, operands.weights, arithmetic).buffer.data
+    return _packed_now(operands.right, operands.weights, arithmetic, narrows).buffer.data
 
 
 def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
@@ -236,10 +253,12 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
     by_row: Routine = 0
     if arithmetic.depth == 1 and right_mode != PACKED_HERE:
         if right_mode == PACKED_BEFORE or right.strides[-1] == 1:
-            by_row = routine(combination_module, arithmetic.total) if (fixed_rows or 1) == 1 else 0
+            if (fixed_rows or 1) == 1:
+                by_row = routine(combination_module, arithmetic.total, right.buffer.dtype)
         elif right.strides[-2] == 1 and (fixed_rows or 0) <= ROWS_FOR_DOTS:
             by_row = routine(dots_module, arithmetic.total)
-    tiles = tile_table(arithmetic, fixed_rows, tuning.known(columns))
+    stored = arithmetic.right if weights is None else right.buffer.dtype
+    tiles, narrow_tiles, widen = _tiles(arithmetic, stored, fixed_rows, tuning.known(columns))
     launches, panels = [], right
     enough = rows_that_repay(only_copies=right_mode == AS_IT_LIES and right.strides[-1] == 1)
     if weights is None and arithmetic.depth == 1 and (tuning.known(rows) or enough) >= enough:
@@ -251,7 +270,8 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
     epilogue, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
     buffers = [left.buffer, right.buffer, step.writes[0], panels.buffer, *extra_buffers]
     streams = _streams(step, result, buffers)
-    streams_start = len(Product._fields) + len(tiles) + len(axes)
+    tiles_start = len(Product._fields) + len(axes)
+    streams_start = tiles_start + len(tiles) + len(narrow_tiles)
     geometry_start = streams_start + len(streams)
     parameters = Product(
         rows=rows,
@@ -270,8 +290,11 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         batch_axes=len(axes) // 5,
         packed_ahead=enough * len(launches),
         packed_width=_panel_width(right, arithmetic),
+        tiles_start=tiles_start,
+        narrow_tiles_start=tiles_start + len(tiles),
         pack_left=pack_left,
         pack_right=pack_right,
+        widen=widen,
         by_row=by_row,
         epilogue=epilogue,
         geometry_start=geometry_start,
@@ -285,7 +308,7 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         step.node.primitive.name,
         routine(product_module, arithmetic),
         buffers,
-        (product(batch), *parameters, *tiles, *axes, *streams, *geometry, *extra),
+        (product(batch), *parameters, *axes, *tiles, *narrow_tiles, *streams, *geometry, *extra),
         configurer(arithmetic),
         step.nodes,
         flops=product((2, *batch, rows, columns, depth)),

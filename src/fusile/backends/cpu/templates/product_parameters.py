@@ -9,7 +9,7 @@ AS_IT_LIES, PACKED_HERE, PATCHES, PACKED_BEFORE = range(4)
 
 
 class Product(NamedTuple):
-    """The first parameters. Then come the tile table, the batch axes, and those with a ``*_start``.
+    """The first parameters. Then come the batch axes, and those with a ``*_start``.
 
     Offsets and strides of the two operands are in elements, which have ``*_bytes`` each. The fields
     with a default are filled in once the sizes are known.
@@ -35,9 +35,13 @@ class Product(NamedTuple):
     # From how many rows on an earlier launch has packed the right operand; zero if it has not.
     packed_ahead: Any
     packed_width: Any
+    tiles_start: Any
+    narrow_tiles_start: Any
     # Addresses of routines. Unless it is zero, ``by_row`` does the work of the tiles.
     pack_left: Any
     pack_right: Any
+    # For weights in 16 bits. Few rows do without it, by tiles that widen what they read.
+    widen: Any
     by_row: Any
     epilogue: Any
     streams: Any

@@ -107,7 +107,7 @@ class _Kernel:
 
     def _multiply(self) -> None:
         form, target = self.form, self.function.target
-        widest = Arithmetic(*[form.dtype] * 3).panel_columns(target)
+        widest = Arithmetic(form.dtype, form.dtype, form.dtype).panel_columns(target)
         width = even_block(form.columns, widest, self.lanes)
         most_rows = min(target.registers * 3 // 4 // (width // self.lanes), _MOST_TILE_ROWS)
         height = even_block(form.rows, most_rows, 1)

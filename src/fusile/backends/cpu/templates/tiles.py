@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fusile.backends.cpu.builder import Function, Module
+from fusile.backends.cpu.conversions import widened
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.lookahead import Cursor
@@ -192,7 +193,9 @@ class _Tile:
 
     def _take_word(self, offset: Vector, fetches: bool) -> None:
         arithmetic, span, row_of_panel = self.arithmetic, self.span, self.current.value
-        columns = [(row_of_panel + span * column).load(span) for column in range(self.vectors)]
+        columns = [
+            widened((row_of_panel + span * column).load(span)) for column in range(self.vectors)
+        ]
         lines = range(0, self.vectors * span * arithmetic.right.itemsize * fetches, 64)
         for row, (start, row_sums) in enumerate(zip(self.starts, self.sums)):
             word = (start.to(dtypes.uint8) + offset).to(arithmetic.total).load()

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from fusile.backends.cpu.templates.narrowing import narrowed, restored
 from fusile.backends.cpu.templates.tiles import Arithmetic
 from fusile.backends.cpu.transposes import transposer
 from fusile.ir import Literal, dtypes
 from fusile.runtime import buffers, pool
 
 _packed: dict[tuple[Any, ...], Literal] = {}
-# Smaller originals are not worth rebuilding when something asks for them.
-_RELEASED_BYTES = 1 << 16
+# Smaller weights are not worth narrowing, nor rebuilding when something asks for the originals.
+_LARGE_BYTES = 1 << 16
 # So much of the originals' memory is kept for the next panels, which then need no new pages.
 _REUSED_BYTES = 4 << 20
 
@@ -42,34 +43,37 @@ def packed_weights(
     matrices: tuple[int, int, int],
     arithmetic: Arithmetic,
     width: int,
+    narrows: bool,
 ) -> Literal:
     """Panels for a view of a constant, shared by all the programs that use it so.
 
     ``layout`` is the view's shape, strides and offset. Its elements in row-major order are
-    ``matrices``: so many of so many columns of so much depth.
+    ``matrices``: so many of so many columns of so much depth. With ``narrows``, new panels are
+    kept in 16 bits if that loses nothing.
     """
     shape, dtype = weights.shape, weights.dtype
+    is_large = math.prod(shape) * dtype.itemsize >= _LARGE_BYTES
 
     def pack() -> np.ndarray:
         view = strided_view(weights.array, *layout)
         # The axes of a window may have to be merged, and the pool has pages for that copy.
         view = (buffers.dense(view) if view.ndim > 3 else view).reshape(matrices)
-        return _pack(view.swapaxes(1, 2), arithmetic, width)
+        panels = _pack(view.swapaxes(1, 2), arithmetic, width)
+        return (
+            narrowed(panels) if narrows and is_large and panels.dtype == dtypes.float32 else panels
+        )
 
     panels = derived(weights, (layout, matrices, arithmetic), pack)
 
     def rebuild() -> np.ndarray:
         batch, count, words, _, depth = panels.shape
-        rows = panels.array.transpose(0, 1, 3, 2, 4).reshape(batch, count * width, words * depth)
+        rows = restored(panels.array).transpose(0, 1, 3, 2, 4)
+        rows = rows.reshape(batch, count * width, words * depth)
         array = np.empty(shape, dtype)
         strided_view(array, *layout)[...] = rows[:, : matrices[1], : matrices[2]].reshape(layout[0])
         return array
 
-    if (
-        dtype == panels.dtype
-        and math.prod(shape) * dtype.itemsize >= _RELEASED_BYTES
-        and _covers(layout, shape)
-    ):
+    if is_large and _covers(layout, shape):
         weights.release(rebuild)
         pool.trim(_REUSED_BYTES)
     return panels
