@@ -71,7 +71,7 @@ def test_damage_gives_only_our_own_errors():
         (POINTER, "Git LFS pointer"),
         (b"<!DOCTYPE html>", "HTML"),
         (b"PK\x03\x04 and so on", "zip archive"),
-        (gzip.compress(b"model"), "gzip"),
+        (gzip.compress(b"model", mtime=0), "gzip"),
         (pickle.dumps({"weight": 1}), "pickle"),
         (b'\x10\0\0\0\0\0\0\0{"a": {}}', "safetensors"),
         (b"just some words", "another format"),

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 
-import onnx
-
 from fusile.ir import dtypes, primitives
+from fusile.onnx.messages import protos
 from fusile.runtime.backend import current_backend
 
 # With fewer weights there is too little reading to hide the compiling behind.
@@ -19,10 +18,10 @@ _PRIMITIVES = {
 }
 
 
-def announce(model: onnx.ModelProto) -> None:
+def announce(model: protos.ModelProto) -> None:
     """Name the heavy operations of a large float32 model."""
     sizes = [(math.prod(x.dims[:8]), x.data_type) for x in model.graph.initializer]
-    floats = sum(size for size, kind in sizes if kind == onnx.TensorProto.FLOAT)
+    floats = sum(size for size, kind in sizes if kind == protos.TensorProto.FLOAT)
     if floats < _MANY_WEIGHTS or 2 * floats < sum(size for size, _ in sizes):
         return
     operators = [node.op_type for node in model.graph.node]

@@ -12,18 +12,18 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
 
 from fusile.backends.cpu.threads import get_num_threads
 from fusile.ir import dtypes
 from fusile.onnx.errors import ModelError, printable
 from fusile.onnx.framing import parse_without_weights
+from fusile.onnx.messages import protos
 from fusile.onnx.tensors import TensorReader
 from fusile.runtime import pool
 
-Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
-Listener: TypeAlias = Callable[[onnx.ModelProto], None]
+Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | protos.ModelProto"
+Listener: TypeAlias = Callable[[protos.ModelProto], None]
 
 # What other files start with: the offset, the bytes, and what to tell the user.
 _OTHER_FORMATS = (
@@ -49,12 +49,12 @@ _PIECE_BYTES = 1 << 25
 
 def read_model(
     source: Source, on_structure: Listener = lambda model: None
-) -> tuple[onnx.ModelProto, TensorReader]:
+) -> tuple[protos.ModelProto, TensorReader]:
     """The parsed model, and the reader for its tensors.
 
     ``on_structure`` gets the model before its large weights are read.
     """
-    if isinstance(source, onnx.ModelProto):
+    if isinstance(source, protos.ModelProto):
         if not source.HasField("graph"):
             raise ModelError("the ModelProto has no graph")
         on_structure(source)
@@ -73,7 +73,7 @@ def read_model(
 
 def _parse(
     file: BinaryIO, what: str, on_structure: Listener
-) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
+) -> tuple[protos.ModelProto, dict[str, np.ndarray]]:
     try:
         model, spans = parse_without_weights(file)
         # The operator sets follow the graph, so a file that is cut between the two still parses.

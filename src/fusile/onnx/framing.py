@@ -9,22 +9,23 @@ import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-import onnx
 from google.protobuf.message import DecodeError
+
+from fusile.onnx.messages import protos
 
 _LARGE = 1 << 14
 # The way from a model to a tensor's bytes.
 _PATH = (
-    onnx.ModelProto.GRAPH_FIELD_NUMBER,
-    onnx.GraphProto.INITIALIZER_FIELD_NUMBER,
-    onnx.TensorProto.RAW_DATA_FIELD_NUMBER,
+    protos.ModelProto.GRAPH_FIELD_NUMBER,
+    protos.GraphProto.INITIALIZER_FIELD_NUMBER,
+    protos.TensorProto.RAW_DATA_FIELD_NUMBER,
 )
 _VARINT, _LENGTH, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 
 
-def parse_without_weights(file: BinaryIO) -> tuple[onnx.ModelProto, dict[str, tuple[int, int]]]:
+def parse_without_weights(file: BinaryIO) -> tuple[protos.ModelProto, dict[str, tuple[int, int]]]:
     """The model, and by name where the bytes lie that were left out of its initializers."""
-    model, spans = onnx.ModelProto(), {}
+    model, spans = protos.ModelProto(), {}
     for graph in _merge_around(file, model, 0, file.seek(0, os.SEEK_END), _PATH[0]):
         for initializer in _merge_around(file, model.graph, *graph, _PATH[1]):
             tensor = model.graph.initializer.add()

@@ -6,11 +6,9 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import onnx
-from onnx import helper
-
 from fusile.onnx import values
 from fusile.onnx.errors import UnsupportedError
+from fusile.onnx.messages import protos
 from fusile.onnx.structure import Body, Node, Parser
 from fusile.onnx.tensors import TensorReader, code_for
 from fusile.onnx.values import Item
@@ -19,10 +17,12 @@ from fusile.onnx.values import Item
 @functools.cache
 def schema_for(op: str, version: int) -> Any:
     """The standard's description of an operator at an opset, or None."""
+    from onnx import defs
+
     domain, _, name = op.rpartition(".")
     try:
-        return onnx.defs.get_schema(name, min(version, 1 << 30), domain)
-    except (onnx.defs.SchemaError, TypeError):
+        return defs.get_schema(name, min(version, 1 << 30), domain)
+    except (defs.SchemaError, TypeError):
         return None
 
 
@@ -54,17 +54,17 @@ def standard_body(
 
 def _function(
     schema: Any, node: Node, items: Sequence[Item], attributes: Mapping[str, Any], fixed: bool
-) -> onnx.FunctionProto:
+) -> protos.FunctionProto:
     if not schema.has_context_dependent_function:
         version = _nearest(schema.function_opset_versions, node.version)
-        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
+        return protos.FunctionProto.FromString(schema.get_function_with_opset_version(version))
     version = _nearest(schema.context_dependent_function_opset_versions, node.version)
     types = [_type_of(item, fixed).SerializeToString() for item in items]
     types += [b""] * (len(node.inputs) - len(items))
     encoded = schema.get_context_dependent_function_with_opset_version(
         version, _with_attributes(node, attributes), types
     )
-    return onnx.FunctionProto.FromString(encoded)
+    return protos.FunctionProto.FromString(encoded)
 
 
 def _nearest(versions: Sequence[int], wanted: int) -> int:
@@ -73,22 +73,26 @@ def _nearest(versions: Sequence[int], wanted: int) -> int:
 
 def _with_attributes(node: Node, attributes: Mapping[str, Any]) -> bytes:
     """The serialised node, with its references to a caller's attributes resolved."""
-    proto = onnx.NodeProto.FromString(node.encoded)
+    from onnx import helper
+
+    proto = protos.NodeProto.FromString(node.encoded)
     resolved = [
         helper.make_attribute(x.name, attributes[x.name]) if x.ref_attr_name else x
         for x in proto.attribute
         if x.name in attributes
     ]
-    result = onnx.NodeProto(
+    result = protos.NodeProto(
         op_type=proto.op_type, input=proto.input, output=proto.output, attribute=resolved
     )
     result.domain = proto.domain
     return result.SerializeToString()
 
 
-def _type_of(item: Item, fixed: bool) -> onnx.TypeProto:
+def _type_of(item: Item, fixed: bool) -> protos.TypeProto:
+    from onnx import helper
+
     if item is None:
-        return onnx.TypeProto()
+        return protos.TypeProto()
     if type(item) is list:
         return helper.make_sequence_type_proto(_type_of(item[0] if item else None, fixed))
     shape = [int(n) if fixed or type(n) is int else None for n in values.shape_of(item)]

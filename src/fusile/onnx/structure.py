@@ -6,11 +6,9 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import onnx
-from onnx import AttributeProto
-
 from fusile.ir import DType, Literal, dtypes, topological_order
 from fusile.onnx.errors import ModelError, UnsupportedError, printable
+from fusile.onnx.messages import protos
 from fusile.onnx.table import LOWERINGS
 from fusile.onnx.tensors import TensorReader, stored_dtype
 
@@ -94,7 +92,7 @@ def qualified(domain: str, name: str, overload: str = "") -> str:
     return name if domain in ("", "ai.onnx") else f"{domain}.{name}"
 
 
-def read_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+def read_opsets(imports: Iterable[protos.OperatorSetIdProto]) -> dict[str, int]:
     """The version of each domain; the default one is the empty string."""
     return {"" if item.domain == "ai.onnx" else item.domain: item.version for item in imports}
 
@@ -105,7 +103,7 @@ class Parser:
     def __init__(self, opsets: Mapping[str, int], tensors: TensorReader) -> None:
         self.opsets, self.tensors = opsets, tensors
 
-    def graph(self, graph: onnx.GraphProto) -> Body:
+    def graph(self, graph: protos.GraphProto) -> Body:
         """A graph, with its initializers."""
         contents, self.tensors.contents = self.tensors.contents, {}
         read = self.tensors.read
@@ -115,7 +113,7 @@ class Parser:
         inputs, outputs = list(map(_port, graph.input)), list(map(_port, graph.output))
         return _body(inputs, outputs, list(map(self._node, graph.node)), constants)
 
-    def function(self, function: onnx.FunctionProto) -> Body:
+    def function(self, function: protos.FunctionProto) -> Body:
         """A function, under its own operator sets."""
         parser = Parser({**self.opsets, **read_opsets(function.opset_import)}, self.tensors)
         inputs, outputs = list(map(Port, function.input)), list(map(Port, function.output))
@@ -123,32 +121,32 @@ class Parser:
         body.defaults = {x.name: parser.attribute(x) for x in function.attribute_proto}
         return body
 
-    def attribute(self, attribute: AttributeProto) -> Any:
+    def attribute(self, attribute: protos.AttributeProto) -> Any:
         """An attribute's value: strings are decoded, and tensors are literals."""
         if attribute.ref_attr_name:
             return Reference(attribute.ref_attr_name)
         match attribute.type:
-            case AttributeProto.INT:
+            case protos.AttributeProto.INT:
                 return attribute.i
-            case AttributeProto.INTS:
+            case protos.AttributeProto.INTS:
                 return attribute.ints[:]
-            case AttributeProto.TENSOR:
+            case protos.AttributeProto.TENSOR:
                 return Literal(self.tensors.read(attribute.t))
-            case AttributeProto.FLOAT:
+            case protos.AttributeProto.FLOAT:
                 return attribute.f
-            case AttributeProto.FLOATS:
+            case protos.AttributeProto.FLOATS:
                 return attribute.floats[:]
-            case AttributeProto.STRING:
+            case protos.AttributeProto.STRING:
                 return attribute.s.decode(errors="replace")
-            case AttributeProto.STRINGS:
+            case protos.AttributeProto.STRINGS:
                 return [text.decode(errors="replace") for text in attribute.strings]
-            case AttributeProto.GRAPH:
+            case protos.AttributeProto.GRAPH:
                 return self.graph(attribute.g)
-            case AttributeProto.SPARSE_TENSOR:
+            case protos.AttributeProto.SPARSE_TENSOR:
                 return Literal(self.tensors.read_sparse(attribute.sparse_tensor))
         return None
 
-    def _node(self, node: onnx.NodeProto) -> Node:
+    def _node(self, node: protos.NodeProto) -> Node:
         domain = node.domain
         op = qualified(domain, node.op_type, node.overload)
         return Node(
@@ -162,7 +160,7 @@ class Parser:
         )
 
 
-def _port(value: onnx.ValueInfoProto) -> Port:
+def _port(value: protos.ValueInfoProto) -> Port:
     declared, kind = value.type, "tensor"
     if optional := declared.HasField("optional_type"):
         declared = declared.optional_type.elem_type
@@ -179,7 +177,7 @@ def _port(value: onnx.ValueInfoProto) -> Port:
     return Port(value.name, dtype, shape, kind, optional)
 
 
-def _size(axis: onnx.TensorShapeProto.Dimension) -> int | str | None:
+def _size(axis: protos.TensorShapeProto.Dimension) -> int | str | None:
     if axis.HasField("dim_value"):
         return axis.dim_value if axis.dim_value >= 0 else None
     return None if axis.dim_param in ("", "?", "None", "*", "-1") else str(axis.dim_param)

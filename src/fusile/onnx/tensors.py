@@ -10,20 +10,37 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import TensorProto, helper, numpy_helper
 
 from fusile.ir import DType, dtypes
 from fusile.onnx.errors import ModelError, UnsupportedError
+from fusile.onnx.messages import protos
 
 _HUB_SNAPSHOTS, _HUB_BLOBS = "snapshots", "blobs"
+_USUAL_DTYPES = {
+    protos.TensorProto.FLOAT: dtypes.float32,
+    protos.TensorProto.DOUBLE: dtypes.float64,
+    protos.TensorProto.STRING: dtypes.string,
+    **{
+        protos.TensorProto.DataType.Value(dtype.name.upper()): dtype
+        for dtype in dtypes.NUMBERS
+        if dtype.kind in "biu" or dtype == dtypes.float16
+    },
+}
+# Where a tensor without raw bytes has its numbers, for the dtypes that need no unpacking.
+_NUMBER_FIELDS = {
+    dtypes.float32: "float_data",
+    dtypes.int64: "int64_data",
+    **dict.fromkeys((dtypes.int32, dtypes.int8, dtypes.uint8), "int32_data"),
+}
 
 
 @functools.cache
 def stored_dtype(code: int) -> DType:
     """The NumPy dtype for one of ONNX's type codes, whether or not fusile computes with it."""
-    if code == TensorProto.STRING:
-        return dtypes.string
+    if code in _USUAL_DTYPES:
+        return _USUAL_DTYPES[code]
+    from onnx import helper
+
     try:
         return helper.tensor_dtype_to_np_dtype(code)
     except KeyError:
@@ -50,7 +67,11 @@ def dtype_for(code: int) -> DType:
 
 def code_for(dtype: DType) -> int:
     """ONNX's type code for a dtype."""
-    return TensorProto.STRING if dtype.kind == "T" else helper.np_dtype_to_tensor_dtype(dtype)
+    from onnx import helper
+
+    return (
+        protos.TensorProto.STRING if dtype.kind == "T" else helper.np_dtype_to_tensor_dtype(dtype)
+    )
 
 
 class TensorReader:
@@ -64,10 +85,10 @@ class TensorReader:
         self.contents = contents or {}
         self._maps: dict[str, mmap.mmap | bytes] = {}
 
-    def read(self, tensor: TensorProto, data: Any = None) -> np.ndarray:
+    def read(self, tensor: protos.TensorProto, data: Any = None) -> np.ndarray:
         """The contents of a dense tensor. ``data`` holds its bytes if it does not."""
         dtype, shape = stored_dtype(tensor.data_type), tuple(tensor.dims)
-        is_external = tensor.data_location == TensorProto.EXTERNAL
+        is_external = tensor.data_location == protos.TensorProto.EXTERNAL
         is_apart = is_external or data is not None
         if data is None:
             data = self._external(tensor) if is_external else tensor.raw_data
@@ -77,9 +98,15 @@ class TensorReader:
             if len(data) and is_supported(dtype):
                 count = math.prod(shape) if is_external else -1
                 array = np.frombuffer(data, dtype, count).reshape(shape)
+            elif dtype in _NUMBER_FIELDS and not is_apart:
+                array = np.array(getattr(tensor, _NUMBER_FIELDS[dtype])[:], dtype).reshape(shape)
             else:
+                from onnx import numpy_helper
+
                 if is_apart:
-                    tensor = TensorProto(name=tensor.name, data_type=tensor.data_type, dims=shape)
+                    tensor = protos.TensorProto(
+                        name=tensor.name, data_type=tensor.data_type, dims=shape
+                    )
                     tensor.raw_data = bytes(data)
                 array = numpy_helper.to_array(tensor).astype(dtype, copy=False)
         except (ValueError, TypeError, OverflowError) as error:
@@ -89,7 +116,7 @@ class TensorReader:
         array.flags.writeable = False
         return array
 
-    def read_sparse(self, tensor: onnx.SparseTensorProto) -> np.ndarray:
+    def read_sparse(self, tensor: protos.SparseTensorProto) -> np.ndarray:
         """The contents of a sparse tensor, with its zeros written out."""
         values, indices = self.read(tensor.values), self.read(tensor.indices)
         try:
@@ -103,7 +130,7 @@ class TensorReader:
         array.flags.writeable = False
         return array
 
-    def _external(self, tensor: TensorProto) -> memoryview:
+    def _external(self, tensor: protos.TensorProto) -> memoryview:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = str(entries.get("location", ""))
         if location not in self._maps:

@@ -16,8 +16,8 @@ from tests.processes import run
 
 def texts():
     target = host_target()
-    builds = (combination_module, dots_module)
-    modules = [build(target, dtype) for build in builds for dtype in (fx.float32, fx.float64)]
+    modules = [dots_module(target, dtype) for dtype in (fx.float32, fx.float64)]
+    modules += [combination_module(target, dtype, dtype) for dtype in (fx.float32, fx.float64)]
     return [*map(str, modules), *(str(transpose_module(target, width)) for width in (1, 2, 8))]
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fusile.backends.cpu import runner
+from fusile.backends.cpu import footprint, runner
 from fusile.backends.cpu.execution import ANCHOR, BoundPlan
 from fusile.backends.cpu.kernels import Launch, launch_kernel
 from fusile.dims import Size
@@ -25,8 +25,8 @@ from fusile.runtime.backend import Runner, Sizes
 if TYPE_CHECKING:
     from fusile.runtime.backend import Backend
 
-# So many weights are read from main memory, which makes it worth keeping them in 16 bits.
-_WEIGHTS_BEYOND_CACHE = 1 << 23
+# So many weights do not fit into the caches, and it is worth some time to save memory.
+_MANY_WEIGHTS = 1 << 23
 
 
 class CompiledProgram:
@@ -45,13 +45,19 @@ class CompiledProgram:
         self.steps: list[Launch | HostStep] = []
         if not all(isinstance(step, HostStep) for step in plan.steps):
             runner.runner()  # It can compile while the kernels are written.
-        kept = _pack_weights(plan.steps)
+        is_large = _weight_count(plan.steps) >= _MANY_WEIGHTS
+        # Packing, compiling and running each need memory that the step before can give back.
+        shrink = footprint.shrink if is_large else lambda: None
+        shrink()
+        kept = _pack_weights(plan.steps, narrows=is_large)
+        shrink()
         for step in plan.steps:
             self.steps += [step] if isinstance(step, HostStep) else _launches(step, tuning)
         self.launches = [step for step in self.steps if isinstance(step, Launch)]
         self._assign_slots(plan)
         del kept
         self._build_table()
+        shrink()
         written = {self.aliases[buffer] for step in plan.steps for buffer in step.writes}
         self.overwrites = frozenset(i for i, buffer in enumerate(plan.inputs) if buffer in written)
 
@@ -121,7 +127,12 @@ class CompiledProgram:
         return [describe_step(step) for step in self.steps]
 
 
-def _pack_weights(steps: list[Step]) -> list[np.ndarray]:
+def _weight_count(steps: list[Step]) -> int:
+    operands = {step.operands[1].buffer for step in steps if isinstance(step, TemplateStep)}
+    return sum(math.prod(buffer.data.shape) for buffer in operands if buffer.data)
+
+
+def _pack_weights(steps: list[Step], narrows: bool) -> list[np.ndarray]:
     """Pack first, while another thread may be compiling. Returns the constants to hold on to.
 
     Packing lets go of a weight's original, which would then be rebuilt for its other readers.
@@ -134,9 +145,8 @@ def _pack_weights(steps: list[Step]) -> list[np.ndarray]:
 
     others = (x for step in steps for x in step.reads if x is not packed.get(step))
     kept = [buffer.data.array for buffer in others if buffer.data]
-    count = sum(math.prod(x.data.shape) for x in set(packed.values()) if x.data)
     for step in templates:
-        pack_weights(step, narrows=count >= _WEIGHTS_BEYOND_CACHE)
+        pack_weights(step, narrows)
     return kept
 
 

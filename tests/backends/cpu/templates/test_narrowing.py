@@ -39,7 +39,7 @@ def test_the_same_bits_from_half_the_memory(dtype, depth, columns, monkeypatch):
     ]
     wide, narrow = layer(weights), layer(weights.copy())
     expected = [wide(x) for x in inputs]
-    monkeypatch.setattr(program, "_WEIGHTS_BEYOND_CACHE", 0)
+    monkeypatch.setattr(program, "_MANY_WEIGHTS", 0)
     for x, same in zip(inputs, expected):
         assert narrow(x).tobytes() == same.tobytes()
         np.testing.assert_allclose(same, np.maximum(x @ weights.astype(float), -1), atol=1e-3)

@@ -1,0 +1,51 @@
+"""Handing memory back to the system once compiling has no more use for it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import itertools
+import mmap
+import sys
+
+from fusile.runtime import pool
+
+
+@functools.cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+@functools.cache
+def _llvm_mappings() -> list[tuple[int, int]]:
+    """Where llvmlite's library is mapped read-only, and exactly as its file has it."""
+    import llvmlite.binding  # noqa: F401
+
+    mappings = []
+    with contextlib.suppress(OSError), open("/proc/self/smaps", errors="replace") as file:
+        for before, after in itertools.pairwise(file.read().split("/libllvmlite.so\n")):
+            span, permissions = before.rpartition("\n")[2].split()[:2]
+            sizes = dict(line.split()[:2] for line in after.partition("VmFlags")[0].splitlines())
+            # Relocations have changed some pages, which would be lost.
+            if "w" not in permissions and sizes.get("Anonymous:") == sizes.get("Swap:") == "0":
+                start, end = (int(address, 16) for address in span.split("-"))
+                mappings.append((start, end - start))
+    return mappings
+
+
+def unmap_llvm_pages() -> None:
+    """Unmap the pages of LLVM's code that were touched so far. The next use maps them again.
+
+    Loading the library alone touches 30 MB, much of it for other processors.
+    """
+    for start, size in _llvm_mappings() if sys.platform == "linux" else ():
+        _c_library().madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+
+
+def shrink() -> None:
+    """Give back LLVM's pages, the pool's idle blocks, and the holes in the GNU C library's heap."""
+    unmap_llvm_pages()
+    pool.trim(0)
+    if sys.platform == "linux" and hasattr(_c_library(), "malloc_trim"):
+        _c_library().malloc_trim(0)
