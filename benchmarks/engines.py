@@ -252,8 +252,7 @@ class Fusile(Engine):
         return nn.max_pool(x, size, stride=size)
 
     def import_model_support(self) -> None:
-        for module in ("onnx", "llvmlite.binding", "fusile.onnx"):
-            importlib.import_module(module)
+        importlib.import_module("fusile.onnx")
 
     def load_model(self, path: Path) -> Model:
         import fusile.onnx

@@ -12,7 +12,7 @@ class _Turns:
     """A worker replaces `give_way` with what lets the other engines have their turn."""
 
     give_way: Callable[[], None] = staticmethod(lambda: None)
-    after_round: Callable[[], None] = staticmethod(lambda: None)
+    after_round: Callable[[float], None] = staticmethod(lambda seconds: None)
 
 
 turns = _Turns()
@@ -35,7 +35,7 @@ def median_time(call: Callable[[], object], budget: float) -> float:
     for _ in range(ROUNDS):
         turns.give_way()
         medians.append(time_round(call, budget / ROUNDS))
-        turns.after_round()
+        turns.after_round(medians[-1])
     return statistics.median(medians)
 
 

@@ -42,21 +42,26 @@ def _fma_peak(work: Work) -> float:
     return peak.measure_fma_peak(np.dtype(work.dtype), tries=1)
 
 
-def describe_share(work: Work, seconds: float, fma_peaks: list[float]) -> str:
-    """Say what share a run reached of the limit that binds it, memory bandwidth or FMA peak."""
-    bandwidth, fma_peak = _bandwidth(), statistics.median(fma_peaks or [_fma_peak(work)])
+def describe_share(work: Work, seconds: float, rounds: list[tuple[float, float]]) -> str:
+    """Say what share a run reached of the limit that binds it, memory bandwidth or FMA peak.
+
+    `rounds` holds each round's time, and the FMA peak just after it.
+    """
+    times, peaks = zip(*(rounds or [(seconds, _fma_peak(work))]))
+    bandwidth, fma_peak = _bandwidth(), statistics.median(peaks)
     memory_share = work.bytes / seconds / bandwidth
     fma_share = work.flops / seconds / fma_peak
     if memory_share > fma_share:
         return f"{memory_share:.0%} of {bandwidth / 1e9:.0f} GB/s"
-    return f"{fma_share:.0%} of {fma_peak / 1e9:.0f} GFLOP/s"
+    best = f"at best {work.flops / min(times) / max(peaks):.0%} of {max(peaks) / 1e9:.0f}"
+    return f"{fma_share:.0%} of {fma_peak / 1e9:.0f} GFLOP/s ({best})"
 
 
 def measure(case: Case, engine_name: str, budget: float) -> Measurement:
     """Measure one case, turning a failure into the cell's text."""
-    work, fma_peaks = case.work if engine_name == "fusile" else None, []
+    work, rounds = case.work if engine_name == "fusile" else None, []
     # The peak of a shared machine drifts, so it is sampled in each of the case's own rounds.
-    turns.after_round = (lambda: fma_peaks.append(_fma_peak(work))) if work else (lambda: None)
+    turns.after_round = lambda seconds: work and rounds.append((seconds, _fma_peak(work)))
     try:
         engine = _engine(engine_name)
         engine.reset()
@@ -66,7 +71,7 @@ def measure(case: Case, engine_name: str, budget: float) -> Measurement:
         first_line = str(error).strip().partition("\n")[0]
         return Measurement(error=f"{type(error).__name__}: {first_line}"[:200])
     if work and result.value:
-        notes = (result.note, describe_share(work, result.value, fma_peaks))
+        notes = (result.note, describe_share(work, result.value, rounds))
         return replace(result, note="; ".join(filter(None, notes)))
     return result
 

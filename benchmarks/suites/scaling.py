@@ -16,7 +16,7 @@ from benchmarks.definitions import Case, Measurement, Section
 from benchmarks.engines import Engine, Fusile
 from benchmarks.isolation import in_new_process
 from benchmarks.suites import fused, matmul
-from benchmarks.timing import ROUNDS, median_time, time_round
+from benchmarks.timing import ROUNDS, time_round
 
 SCALE = 10
 COMPUTE_BOUND = ("gelu", "haversine", "nearest", "gemm_1024", "gemm_f64", "attention")
@@ -30,9 +30,11 @@ def _larger(
     needed = 4 * large.work.bytes + 2 * 2**30
     if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2:
         return Measurement(note="too little memory")
-    usual_time = median_time(usual.prepare(engine), budget)
-    large_time = median_time(large.prepare(engine, widen_reference=False), budget)
-    return Measurement(large_time, f"{large_time / usual_time:.1f}x the usual size's time")
+    calls = usual.prepare(engine), large.prepare(engine, widen_reference=False)
+    rounds = [[time_round(call, budget / ROUNDS) for call in calls] for _ in range(ROUNDS)]
+    usual_times, large_times = np.transpose(rounds)
+    note = f"{np.median(large_times / usual_times):.1f}x the usual size's time"
+    return Measurement(float(np.median(large_times)), note)
 
 
 def _two_threads(name: str, engine: Engine, budget: float) -> Measurement:
