@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import random
+import statistics
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 from time import perf_counter
 
@@ -37,16 +40,43 @@ def _larger(
     return Measurement(float(np.median(large_times)), note)
 
 
+def _two_cores() -> list[int]:
+    """The first and one before the middle, which are seldom two threads of one core."""
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0, 1]
+    return [cores[0], cores[min(max(len(cores) // 2 - 1, 1), len(cores) - 1)]]
+
+
+@contextlib.contextmanager
+def _pinned(cores: list[int]) -> Iterator[None]:
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    usual = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, usual)
+
+
 def _two_threads(name: str, engine: Engine, budget: float) -> Measurement:
     functions = {item.name: item for item in (*fused.functions(), *matmul.FUNCTIONS)}
     call, usual = functions[name].prepare(engine), engine.xp.get_num_threads()
 
-    def time_on(threads: int) -> float:
-        engine.xp.set_num_threads(threads)
-        return time_round(call, budget / ROUNDS)
+    def time_on(cores: list[int]) -> float:
+        with _pinned(cores):
+            engine.xp.set_num_threads(len(cores))
+            return time_round(call, budget / ROUNDS)
 
+    # The cores of a shared machine differ in speed, so one thread is timed on each of the two.
+    pair = _two_cores()
     try:
-        ones, twos = np.transpose([(time_on(1), time_on(2)) for _ in range(2 * ROUNDS)])
+        ones, twos = np.transpose(
+            [
+                (statistics.harmonic_mean([time_on([core]) for core in pair]), time_on(pair))
+                for _ in range(2 * ROUNDS)
+            ]
+        )
     finally:
         engine.xp.set_num_threads(usual)
     note = f"{np.median(ones) * 1e3:.3g} ms to {np.median(twos) * 1e3:.3g} ms"
