@@ -11,13 +11,11 @@ from fusile.dims import Size, Symbol, product
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, Load, Slot, Store, extent
 from fusile.fusion.indices import dense_strides, estimate, offset_of
-from fusile.fusion.loops import Tuning, in_chunks, stride_of
+from fusile.fusion.loops import FEW_ROWS, Tuning, in_chunks, stride_of
 from fusile.fusion.steps import Nest
 from fusile.ir import DType, dtypes, primitives, topological_order
 
 _ROW_CHUNK = 1 << 13
-# With fewer rows than this, rows alone cannot keep the threads evenly busy.
-_FEW_ROWS = 8
 
 
 def split_reductions(
@@ -83,7 +81,7 @@ def _chunk_size(
     )
     rows = tuning.known(product(map(extent, nest.variables)))
     length = tuning.known(product(map(extent, binds)))
-    if not tuning.splits(length, down_columns, has_rows=rows is None or rows >= _FEW_ROWS):
+    if not tuning.splits(length, down_columns, has_rows=rows is None or rows >= FEW_ROWS):
         return None
     others = (
         max(estimate(product(map(extent, binds[1:]))), 1)

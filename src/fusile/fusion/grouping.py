@@ -32,7 +32,8 @@ from fusile.fusion.indices import (
     offset_of,
     through_view,
 )
-from fusile.fusion.loops import SHORT_ROW, UNROLLABLE, Tuning
+from fusile.fusion.layouts import innermost_axes, last_wide_axis
+from fusile.fusion.loops import FEW_ROWS, SHORT_ROW, UNROLLABLE, Tuning
 from fusile.ir import Graph, Node
 from fusile.ir import primitives as p
 from fusile.passes.contractions import peel
@@ -42,6 +43,7 @@ KERNEL_LIMIT = 400
 # Work of at most this many instructions is cheaper to repeat than to store and load.
 _CHEAP = 8
 _MOST_INLINED_PIECES, _MOST_DIVISIONS, _MOST_RESHAPES = 4, 12, 6
+_VERY_LONG_ROW = 1 << 18
 _GENERATED = (p.full, p.iota, p.size_value)
 _REDUCTIONS = (p.reduce, p.arg_reduce)
 _OWN_KERNEL = (p.accumulate, p.update_slice, p.scatter)
@@ -60,7 +62,7 @@ class Grouping:
         self.row_major = set(graph.outputs)
         self.kinds = {node: kind_of(node) for node in graph.nodes}
         self.cones = self._measure_cones(graph)
-        self.channels_last = _after_convolutions(graph)
+        self.innermost = innermost_axes(graph)
         for node in reversed(graph.nodes):
             if node.primitive is p.result:
                 self.stored.add(node.inputs[0])
@@ -210,11 +212,11 @@ class Grouping:
         shape = node.inputs[0].spec.shape
         axes = node.params.get("axes") or (node.params.get("axis", 0),)
         length = self.tuning.known(product(shape[axis] for axis in axes if axis < len(shape)))
-        wide = [axis for axis, size in enumerate(shape) if size != 1]
-        down_columns = bool(wide) and wide[-1] not in axes
-        if node.inputs[0] in self.channels_last and len(shape) > 2:
-            down_columns = 1 not in axes
-        if self.tuning.splits(length, down_columns, has_rows=bool(prefix)):
+        innermost = self.innermost.get(node.inputs[0], last_wide_axis(shape))
+        down_columns = innermost is not None and innermost not in axes
+        rows = self.tuning.known(product(map(extent, prefix or ()))) or FEW_ROWS
+        has_rows = bool(prefix) and (rows >= FEW_ROWS or (length or 0) < _VERY_LONG_ROW)
+        if self.tuning.splits(length, down_columns, has_rows):
             return prefix == path == group.variables
         # Costly work on each row's result would use one lane here; on its own it fills vectors.
         is_last = bool(prefix) and prefix == path == group.variables and not down_columns
@@ -349,16 +351,3 @@ def _breaks_in_views(graph: Graph) -> list[Node]:
 def _is_tangled(use: Use) -> bool:
     """Whether reshapes have nested so many divisions that each further one would double them."""
     return any(len(calls_in(index)) > _MOST_DIVISIONS for index in use.position)
-
-
-def _after_convolutions(graph: Graph) -> set[Node]:
-    """The nodes that will lie with their second axis innermost, as a convolution's result does."""
-    found: set[Node] = set()
-    for node in graph.nodes:
-        follows = node.primitive.family == "elementwise" or node.primitive in (
-            p.reshape,
-            p.concatenate,
-        )
-        if node.primitive is p.conv or (follows and not found.isdisjoint(node.inputs)):
-            found.add(node)
-    return found

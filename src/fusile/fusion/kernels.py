@@ -89,12 +89,15 @@ def kernels_for(
     nest = loops.merge_dense(loops.order_reductions(loops.split_divided(nest)))
     if (tiled := tile_transposes(nest, tuning)) is not nest:
         return [_parameterized(choose_vectors([tiled], tuning), tuning)], []
-    nest = loops.merge_dense(unroll(nest, SHORT))
+    rolled, nest = nest, loops.merge_dense(unroll(nest, SHORT))
     calls = []
     for part in split_reductions(nest, tuning, new_slot):
         options = dict.fromkeys(
             [part, unroll_reductions(part, UNROLLABLE), unroll(part, UNROLLABLE)]
         )
+        # A few lanes along a short last axis can beat gathering, as in a sum of a few points.
+        if part is nest and any(type(x) is e.Reduce for x in e.walk(nest.stores)):
+            options[unroll_reductions(rolled, UNROLLABLE)] = None
         tiled = tile_transposes(part, tuning)
         choice = choose_vectors(list(options) if tiled is part else [tiled], tuning)
         calls.append(_parameterized(choice, tuning))

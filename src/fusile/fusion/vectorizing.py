@@ -10,7 +10,7 @@ from fusile.dims.expression import calls_in
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, extent
 from fusile.fusion.indices import TYPICAL_SIZE, estimate
-from fusile.fusion.loops import SHORT_ROW, UNROLLABLE, Tuning, stride_of
+from fusile.fusion.loops import SHORT, SHORT_ROW, UNROLLABLE, Tuning, stride_of
 from fusile.fusion.schedule import Loop, Statement, arrange
 from fusile.fusion.steps import Nest
 
@@ -82,7 +82,7 @@ class _Counter:
     def __init__(self, choice: Choice, tuning: Tuning) -> None:
         self.choice, self.tuning = choice, tuning
         self.lanes = tuning.vector_bytes // 4
-        # Under a mask, short rows cannot be loaded whole.
+        # Under a mask, only the shortest rows are loaded whole.
         self.all_tail = False
 
     def total(self) -> float:
@@ -124,7 +124,7 @@ class _Counter:
         stride = None if indirect else stride_of(x.sizes[0], lane)
         if stride in (0, 1, -1):
             return 1
-        if self.all_tail:
+        if self.all_tail and not (isinstance(stride, int) and 0 < stride <= SHORT):
             return 1.5 * self.lanes * count
         if (
             isinstance(stride, int)

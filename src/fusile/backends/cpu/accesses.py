@@ -12,7 +12,7 @@ from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.vectors import Vector, join
 from fusile.dims import Size, Symbol, symbols_of
 from fusile.dims.expression import Call, sorted_terms
-from fusile.fusion.loops import stride_of
+from fusile.fusion.loops import SHORT, stride_of
 from fusile.ir import dtypes
 
 
@@ -119,6 +119,11 @@ class Position:
         backward = range(lanes - 1, -1, -1)
         return start.load(lanes, None if mask is None else mask.shuffle(backward)).shuffle(backward)
 
+    def reaches_rows_whole(self, base: Pointer, stride: int) -> bool:
+        """Whether short rows can be loaded and stored as vectors. A tail needs masks for that."""
+        has_masks = self.function.target.has_masks(base.stored)
+        return self.mask is None or (has_masks and 0 < stride <= SHORT)
+
     def load_columns(
         self, base: Pointer, address: Size, guards: Sequence[Size], stride: int, span: int
     ) -> list[Vector]:
@@ -129,6 +134,13 @@ class Position:
             return [column.shuffle(range(lanes - 1, -1, -1)) for column in columns]
         if (shared := self.conditions(guards)[0]) is not None:
             start = start.unless(~shared, self.function.zeros(base.dtype))
+        if self.mask is not None:
+            count = (self.active - 1) * stride + span
+            pieces = [
+                (start + first).load(lanes, self.function.first_lanes(count - first, lanes))
+                for first in range(0, stride * lanes, lanes)
+            ]
+            return columns_of(join(pieces), stride)
         if span == stride and base.dtype.itemsize == 1:
             return columns_of(start.load(lanes * stride), stride)
         # The last vector is moved back, so that it ends on the last element that surely exists.
@@ -156,9 +168,12 @@ class Position:
             (base + self.first(address)).store_first(values[0].splat(lanes), self.active)
         elif stride == count == 1:
             (base + self.first(address)).store(values[0].splat(lanes), mask)
-        elif stride == count and mask is None:
+        elif stride == count and self.reaches_rows_whole(base, count):
             for piece, rows in enumerate(rows_of([value.splat(lanes) for value in values])):
-                (base + self.first(address) + piece * rows.lanes).store(rows)
+                first = piece * rows.lanes
+                if mask is not None:
+                    mask = self.function.first_lanes(self.active * count - first, rows.lanes)
+                (base + self.first(address) + first).store(rows, mask)
         else:
             self._store_by_lane(base, address, values)
 

@@ -255,16 +255,15 @@ class Emitter:
     def _load(self, x: Expr) -> Vector:
         position, base, (address, *guards) = self._addressed(x), self.bases[x.tag], x.sizes
         stride = position.stride(address)
-        is_short = isinstance(stride, int) and 2 <= abs(stride) <= min(UNROLLABLE, position.lanes)
         if (
-            not is_short
-            or position.mask is not None
+            not isinstance(stride, int)
+            or not 2 <= abs(stride) <= min(UNROLLABLE, position.lanes)
+            or not position.reaches_rows_whole(base, stride)
             or x.binds
             or position.conditions(guards)[1] is not None
         ):
             return position.load(base, address, guards)
         # Short rows are loaded whole, once for all the loads that pick their columns.
-        assert isinstance(stride, int)
         row, column = _row_and_column(x)
         first = min(other for other in self._columns[row] if column - other < abs(stride))
         key: Any = (row, first)

@@ -81,7 +81,8 @@ class Code:
 
     def function(self, name: str, parameters: int, returns: Any = None) -> Any:
         """A Python callable on 64-bit integers and addresses. It releases the GIL."""
-        callable_ = ctypes.CFUNCTYPE(returns, *[ctypes.c_int64] * parameters)(self.addresses[name])
+        # ctypes converts a Python integer to a pointer twice as fast as to an integer.
+        callable_ = ctypes.CFUNCTYPE(returns, *[ctypes.c_void_p] * parameters)(self.addresses[name])
         callable_.code = self  # type: ignore[attr-defined]
         return callable_
 
