@@ -258,3 +258,17 @@ def test_compiled_code_runs():
         fx.jit(chain)(sample((5, 37), "float32"), sample((5, 37), "float32", 1))
     assert fx.stats().launches > before.launches
     assert fx.stats().fallbacks == before.fallbacks
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+@pytest.mark.parametrize("most_bits", [20, 51, 53, 63])
+def test_wide_quotients_just_beside_whole_numbers(dtype, most_bits):
+    generator = np.random.default_rng(most_bits)
+    y = (1 << generator.integers(0, most_bits, 5000)) + generator.integers(0, 3, 5000)
+    x = np.maximum(((1 << most_bits) - 2) // y * y + generator.integers(-1, 2, 5000), 0)
+    if dtype == "int64":
+        x, y = (z * generator.choice([-1, 1], 5000) for z in (x, y))
+    x, y = x.astype(dtype), y.astype(dtype)
+    quotient, rest = fx.jit(lambda x, y: (x // y, x % y))(x, y)
+    np.testing.assert_array_equal(quotient, x // y, strict=True)
+    np.testing.assert_array_equal(rest, x % y, strict=True)

@@ -15,6 +15,9 @@ from fusile.ir import primitives as p
 
 # An epilogue's caller passes the stride of the tile's rows, under this name.
 TILE_STRIDE = Symbol("tile_stride")
+# With fewer rows or less depth, copying half of a symmetric product is no quicker than making it.
+LEAST_HALVED = 96
+_DEEP = 256
 
 
 def _variables(batch: Size, rows: Size, columns: Size) -> tuple[Symbol, Symbol, Symbol]:
@@ -73,7 +76,7 @@ def fuse_epilogues(steps: list[Step], outputs: list[Buffer]) -> list[Step]:
     result: dict[Step, None] = {}
     for step in steps:
         if isinstance(step, TemplateStep):
-            if step.node.primitive is not p.attention and readers[step.output.buffer] == 1:
+            if _takes_epilogue(step) and readers[step.output.buffer] == 1:
                 waiting[step.output.buffer] = step
         elif isinstance(step, LoopStep) and step.updates is None and step not in writes:
             # Of several candidates take the last, since the others' results are ready by then.
@@ -86,6 +89,15 @@ def fuse_epilogues(steps: list[Step], outputs: list[Buffer]) -> list[Step]:
                     break
         result[step] = None
     return list(result)
+
+
+def _takes_epilogue(step: TemplateStep) -> bool:
+    """A deep symmetric product gains more from computing half of its results, and copying them."""
+    rows, depth = step.operands[0].shape[-2:]
+    # An open depth beside fixed rows is likely a number of samples.
+    is_deep = depth >= _DEEP if isinstance(depth, int) else isinstance(rows, int)
+    is_halved = is_deep and step.is_symmetric and estimate(rows) >= LEAST_HALVED
+    return step.node.primitive is not p.attention and not is_halved
 
 
 def _as_epilogue(nest: Nest, template: TemplateStep) -> Nest | None:

@@ -32,6 +32,6 @@ def innermost_axes(graph: Graph) -> dict[Node, int]:
         elif primitive is p.reshape and found.get(node.inputs[0]) == 1:
             # Pixels that are merged, or channels that are split into groups.
             axis = 1 if min(node.spec.ndim, node.inputs[0].spec.ndim) > 2 else None
-        if axis is not None and node.spec.shape[axis] != 1:
+        if axis is not None and (node.spec.shape[axis] != 1 or primitive not in (p.conv, p.slice_)):
             found[node] = axis
     return found

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fusile.dims import Symbol
 from fusile.fusion.expressions import Buffer, Expr, Load, Store, walk
 from fusile.fusion.indices import Placement
-from fusile.ir import Node
+from fusile.ir import Node, primitives
 
 
 class Nest(NamedTuple):
@@ -57,6 +57,15 @@ class TemplateStep:
     output: Placement
     nodes: list[Node]
     epilogue: Nest | None = None
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether it multiplies matrices of floats by their own transposes."""
+        if self.node.primitive is not primitives.matmul or self.node.spec.dtype.kind != "f":
+            return False
+        left, right = self.operands
+        shape, strides = ((*x[:-2], x[-1], x[-2]) for x in (right.shape, right.strides))
+        return left == right._replace(shape=shape, strides=strides)
 
     @property
     def reads(self) -> list[Buffer]:

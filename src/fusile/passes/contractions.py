@@ -12,8 +12,8 @@ from fusile.ir.graph import with_inputs
 
 _SHORT, _TINY, _MANY_CHANNELS = 4, 12, 8
 # The depth of one part of a deep product, and how many results such a product has at most.
-_PART, _FEW_RESULTS = 1024, 1 << 15
-_LONG_ROW = 128
+_PART, _FEW_RESULTS = 1024, 1 << 17
+_LONG_ROW, _FEW = 128, 32
 
 
 def peel(node: Node, casts: bool = False) -> Node:
@@ -60,6 +60,13 @@ def _is_short(size: Any) -> bool:
     return isinstance(size, int) and size <= _SHORT
 
 
+def _has_few_columns(matmul: Node) -> bool:
+    """One column, or a few of great depth. Two to four do better as a fused sum."""
+    depth, columns = matmul.inputs[1].spec.shape[-2:]
+    is_deep = not isinstance(depth, int) or depth >= _PART // 2
+    return columns == 1 or (is_deep and isinstance(columns, int) and _SHORT < columns <= _FEW)
+
+
 def _is_wide_transpose(matrix: Node) -> bool:
     """Whether a matrix is the transpose of an argument whose rows may be long."""
     if matrix.primitive is not p.transpose or matrix.inputs[0].primitive is not p.input_:
@@ -74,7 +81,7 @@ def _is_deep(matmul: Node) -> bool:
     if peel(matmul.inputs[1]).primitive is p.constant or not matmul.spec.is_static:
         return False
     # An unknown depth may well be short, and then only a very small result makes the sum free.
-    most = _FEW_RESULTS if isinstance(depth, int) else _FEW_RESULTS // 8
+    most = _FEW_RESULTS if isinstance(depth, int) else _FEW_RESULTS // 32
     is_small = matmul.spec.size <= most and max(shape) <= _PART // 2
     return is_small and (not isinstance(depth, int) or depth >= 4 * _PART)
 
@@ -97,8 +104,8 @@ class _Builder:
             return self._depthwise(node) if is_float and many else self._conv(node)
         if not is_float and not all(_is_packing_cast(peel(x)) for x in node.inputs):
             return self._matmul(node)
-        if is_float and node.spec.shape[-1] == 1 and _is_wide_transpose(node.inputs[0]):
-            return self._as_one_row(node)
+        if is_float and _has_few_columns(node) and _is_wide_transpose(node.inputs[0]):
+            return self._as_few_rows(node)
         (rows, depth), columns = node.inputs[0].spec.shape[-2:], node.spec.shape[-1]
         thin = _is_short(columns) and (is_float or _is_short(depth) or _is_short(rows))
         # A matrix this small would spend longer in the driver than in its tile.
@@ -107,13 +114,13 @@ class _Builder:
             return self._matmul(node)
         return self._in_parts(node) if is_float and _is_deep(node) else node
 
-    def _as_one_row(self, node: Node) -> Node:
-        """``a.T @ column`` as ``column.T @ a``, which reads long rows faster than a fused sum."""
-        transposed, column = node.inputs
-        row = self.make(p.reshape, column, shape=column.spec.shape[::-1])
-        product = self.make(p.matmul, row, transposed.inputs[0])
+    def _as_few_rows(self, node: Node) -> Node:
+        """``a.T @ b`` as ``(b.T @ a).T``, which reads ``a`` along its long rows."""
+        transposed, columns = node.inputs
+        rows = self.make(p.transpose, columns, axes=(1, 0))
+        product = self.make(p.matmul, rows, transposed.inputs[0])
         product = self._in_parts(product) if _is_deep(product) else product
-        return self.make(p.reshape, product, shape=node.spec.shape)
+        return self.make(p.transpose, product, axes=(1, 0))
 
     def _in_parts(self, node: Node) -> Node:
         """Products over stretches of the depth, which threads can share, and their sum."""

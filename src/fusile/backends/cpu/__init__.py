@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from fusile.backends.cpu import elementwise  # noqa: F401
+from fusile.backends.cpu.fallbacks import run_quickly
 from fusile.backends.cpu.inline import Inline, inline, is_compiled
 from fusile.ir import DType, Graph, Node, Primitive
 from fusile.ir import primitives as p
@@ -61,7 +62,7 @@ class CpuBackend(Backend):
 
         def counted(backend: Backend, primitive: Primitive, /, *inputs: Any, **params: Any) -> Any:
             count_fallback(primitive.name)
-            return reference.function(backend, primitive, *inputs, **params)
+            return run_quickly(reference.function, backend, primitive, *inputs, **params)
 
         return reference._replace(function=counted)
 

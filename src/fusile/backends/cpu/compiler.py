@@ -14,6 +14,7 @@ from fusile.ir import Graph, Node
 from fusile.ir import primitives as p
 from fusile.passes.attention import recognize_attention
 from fusile.passes.contractions import expand_contractions
+from fusile.passes.searches import expand_searches
 from fusile.passes.simplify import simplify
 from fusile.runtime.backend import Options
 from fusile.runtime.collector import no_collections
@@ -40,6 +41,8 @@ def compile_graph(backend: CpuBackend, graph: Graph, options: Options) -> Compil
 
     tuning = Tuning(host_target().vector_bytes, options.specialize)
     graph = simplify(fold_constants(graph))
+    # The steps of a search depend on the length, and only a traced length may shape a kernel.
+    graph = expand_searches(graph) if options.specialize else graph
     if any(map(is_template, graph.nodes)):
         graph = expand_contractions(recognize_attention(graph, is_template), is_template)
     plan = fuse(graph, kind_of, rule_of, tuning, options.donated, options.renewed)

@@ -25,3 +25,8 @@ def computes(primitive: Primitive, overwrites: bool = False) -> Callable[[F], F]
         return function
 
     return register
+
+
+def is_built_in(function: Callable[..., Any]) -> bool:
+    """Whether a rule's function came from :func:`computes`, and so has a ``ufunc`` or None."""
+    return getattr(function, "__module__", None) == __name__

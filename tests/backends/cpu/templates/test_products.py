@@ -218,3 +218,11 @@ def test_depthwise_convolution(seed):
         assert "depthwise kernel" in fx.explain(function, x, weight)
         expected = then(direct_convolution(x, weight, **options))
         np.testing.assert_allclose(compiled(function, x, weight), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("columns", [5, 10, 32])
+def test_a_wide_transpose_times_a_few_columns(columns):
+    jitted = fx.jit(lambda a, b: a.T @ b - 1)
+    for samples in (600, 5000, 3, 0):
+        a, b = (generator.standard_normal((samples, n), np.float32) for n in (130, columns))
+        assert_close(compiled(jitted, a, b), a.T, b, lambda product: product - 1)

@@ -65,14 +65,27 @@ def _divide_integers(x: Vector, y: Vector) -> tuple[Vector, Vector]:
     # Dividing by 0 gives 0, and by -1 it negates, which may wrap: both multiply by the divisor.
     unsafe = (y == 0) if x.dtype.kind == "u" else (y == 0) | (y == -1)
     divisor = select(unsafe, 1, y)
-    if x.lanes == 1 or x.dtype.itemsize == 8:
+    if x.lanes == 1:
         quotient = x // divisor
+    elif x.dtype.itemsize == 8:
+        quotient = _divide_wide(x, divisor)
     elif x.dtype.itemsize == 4:
         # No processor divides vectors of integers, but with bits to spare floats are exact.
         quotient = (x.to(float64) / divisor.to(float64)).to(x.dtype)
     else:
         quotient = (x.to(float32) / divisor.to(float32)).to(int32).to(x.dtype)
     return select(unsafe, -x & y, quotient), x - quotient * divisor
+
+
+def _divide_wide(x: Vector, y: Vector) -> Vector:
+    """Most 64-bit integers fit into a double too. The others are divided one lane at a time."""
+    function, limit = x.function, 2.0**51
+    dividend, divisor = x.to(float64), y.to(float64)
+    is_hard = abs(dividend) > limit
+    quotient = function.variable((select(is_hard, 0, dividend) / divisor).to(x.dtype))
+    with function.when(is_hard.any(), rarely=True):
+        quotient.value = x // y
+    return quotient.finish()
 
 
 def _float_fmod(x: Vector, y: Vector) -> Vector:

@@ -200,7 +200,9 @@ def configurer(arithmetic: Arithmetic) -> Callable[[tuple[int, ...], int], Confi
         p = _with_left_mode(_with_right_mode(p, item, width), arithmetic, width)
         depth, strip = _depths(p, arithmetic, width)
         p = p._replace(block_depth=depth, strip_depth=strip)
-        rows, columns = _blocks(p, arithmetic, width, batches, threads)
+        # The tasks of a triangle are uneven, so each thread needs several.
+        shares = threads * 3 if p.is_halved and threads > 1 else threads
+        rows, columns = _blocks(p, arithmetic, width, batches, shares)
         lies_in_rows = p.right_mode == AS_IT_LIES and p.right_column_stride == 1
         lies_in_columns = p.right_mode == AS_IT_LIES and not lies_in_rows
         each = (p.depth * (p.rows + p.columns) + p.rows * p.columns) * item

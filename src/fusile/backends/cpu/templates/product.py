@@ -45,9 +45,10 @@ _FEW_PANELS = 4
 
 
 class _Panel(NamedTuple):
-    """The columns that are done at once: the first, how many, and the tiles that cover them."""
+    """The columns that are done at once: the first, their rows, how many, and their tiles."""
 
     column: Vector
+    rows: Vector
     count: Vector  # type: ignore[assignment]
     covered: Vector
     tile_number: Vector
@@ -80,7 +81,10 @@ class _Driver:
             self.rows = (p.rows - self.top).smaller(p.block_rows)
             self.last = (self.first + p.block_columns).smaller(p.columns)
             self.result = result.to(arithmetic.total) + offsets[2] + self.top * p.result_stride
-            self._task()
+            diagonal = select(p.is_halved != 0, self.top & -self.width, 0)
+            self.first = self.first.larger(diagonal)
+            with function.when(self.first < self.last):
+                self._task()
             row_done = column_block + 1 == across
             batch_done = row_done & (row_block + 1 == down)
             place[0].value = self.batch + batch_done.to(dtypes.int64)
@@ -98,7 +102,15 @@ class _Driver:
                 number, covered = tile_choice(function, self.arithmetic, count)
                 # Tiles store whole vectors, so a ragged edge goes by way of the scratch memory too.
                 in_place = (p.epilogue == 0) & (p.by_row == 0) & (count == covered)
-                panel = _Panel(column, count, covered, number, sums.value, in_place)
+                panel = _Panel(
+                    column,
+                    self._rows_for(column + count),
+                    count,
+                    covered,
+                    number,
+                    sums.value,
+                    in_place,
+                )
                 with function.when(p.by_row == 0):
                     self._by_tiles(left, panel)
                 with function.when(p.by_row != 0):
@@ -106,6 +118,11 @@ class _Driver:
                 with function.when((self.stop == p.depth) & ~in_place):
                     self._finish(panel)
                 sums.value = sums.value + p.sums_step
+
+    def _rows_for(self, last_column: Vector) -> Vector:
+        """A halved product stops at the diagonal. Only the highest tile is sure to exist."""
+        above = _blocks(last_column - self.top, ROWS[0]) * ROWS[0]
+        return select(self.p.is_halved != 0, self.rows.smaller(above), self.rows)
 
     def _by_rows(self, left: Matrix, panel: _Panel) -> None:
         function, p = self.function, self.p
@@ -116,7 +133,7 @@ class _Driver:
 
     def _by_tiles(self, left: Matrix, panel: _Panel) -> None:
         function, p = self.function, self.p
-        column, count, covered, number, sums, in_place = panel
+        column, rows, count, covered, number, sums, in_place = panel
         tiles = self.parameters + (p.tiles_start + number * len(ROWS))
         result = Matrix(
             sums.unless(in_place, self.result + column),
@@ -126,17 +143,17 @@ class _Driver:
         with function.when(p.looks_ahead != 0):
             self._look_ahead(lookahead, column, in_place)
         # All strips but the last are whole turns long, so they take as many as one long one.
-        cursor = lookahead.cursor(turns_of(self.rows, self._words(self.stop - self.start)))
+        cursor = lookahead.cursor(turns_of(rows, self._words(self.stop - self.start)))
         with function.loop(self.start, self.stop.larger(1), p.strip_depth) as start:
             length, skipped = (
                 (self.stop - start).smaller(p.strip_depth),
                 self._words(start - self.start),
             )
             strip = self._strip(start, length, column, count, covered)
-            rows = left._replace(start=left.start + skipped * left.apart)
-            ahead = cursor.after(turns_of(self.rows, skipped))
+            words = left._replace(start=left.start + skipped * left.apart)
+            ahead = cursor.after(turns_of(rows, skipped))
             multiply_panel(
-                function, tiles, self.rows, self._words(length), rows, strip, result, start, ahead
+                function, tiles, rows, self._words(length), words, strip, result, start, ahead
             )
 
     def _words(self, length: Vector) -> Vector:
@@ -268,7 +285,7 @@ class _Driver:
             )
         with function.when(p.epilogue == 0):
             target = Matrix(self.result + panel.column, p.result_stride)
-            copy_narrow(function, target, sums, self.rows, panel.count, pads=False)
+            copy_narrow(function, target, sums, panel.rows, panel.count, pads=False)
 
 
 def _blocks(total: Vector, size: Vector | int) -> Vector:

@@ -9,6 +9,7 @@ from fusile.backends.cpu.kernels import Launch
 from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates import packing
 from fusile.backends.cpu.templates.blocking import ROWS_FOR_DOTS, ROWS_THAT_WIDEN, configurer
+from fusile.backends.cpu.templates.mirroring import is_halved, launch_mirror
 from fusile.backends.cpu.templates.narrowing import widen_module
 from fusile.backends.cpu.templates.one_row import combination_module, dots_module
 from fusile.backends.cpu.templates.parameters import (
@@ -288,6 +289,7 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         result_stride=result.strides[-2],
         group_columns=columns if is_convolution else 0,
         batch_axes=len(axes) // 5,
+        is_halved=is_halved(step),
         packed_ahead=enough * len(launches),
         packed_width=_panel_width(right, arithmetic),
         tiles_start=tiles_start,
@@ -313,4 +315,6 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         step.nodes,
         flops=product((2, *batch, rows, columns, depth)),
     )
+    if parameters.is_halved != 0:
+        return [*launches, launch, launch_mirror(step, arithmetic.panel_columns(host_target()))]
     return [*launches, launch]

@@ -32,6 +32,8 @@ class Product(NamedTuple):
     # The groups of a convolution are batches that lie side by side, this many columns apart.
     group_columns: Any
     batch_axes: Any
+    # Whether what lies under the panels on the diagonal is left to a later launch.
+    is_halved: Any
     # From how many rows on an earlier launch has packed the right operand; zero if it has not.
     packed_ahead: Any
     packed_width: Any

@@ -1,0 +1,74 @@
+"""What NumPy computes for the cpu backend, in pieces on several threads."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import fusile as fx
+from fusile.backends.cpu import fallbacks
+
+generator = np.random.default_rng(0)
+
+
+@pytest.fixture
+def pieces(monkeypatch):
+    """Small pieces, and how many each operation had."""
+    counts, on_threads = [], fallbacks._on_threads
+    monkeypatch.setattr(fallbacks, "_PIECE", 100)
+    monkeypatch.setattr(
+        fallbacks, "_on_threads", lambda *x: counts.append(len(x[1])) or on_threads(*x)
+    )
+    return counts
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.sort(x, axis=1),
+        lambda x: np.argsort(x, axis=0, stable=True),
+        lambda x: np.fft.irfft(np.fft.rfft(x) * 2, 20),
+        lambda x: np.fft.ifft(np.fft.fft(x, axis=0)),
+        lambda x: np.where(x > 0, np.exp(x * 1j), 0).imag,
+        lambda x: abs(1 / (np.maximum(x, 0) + 0j)),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_pieces_give_numpys_result_with_the_same_bits_on_any_threads(function, dtype, pieces):
+    x, usual = generator.standard_normal((37, 5, 41)).astype(dtype), fx.get_num_threads()
+    with np.errstate(all="ignore"):
+        expected = function(x)
+    result = fx.jit(function)(x)
+    np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-5, strict=True)
+    assert min(pieces) > 10
+    try:
+        for threads in (1, 5):
+            fx.set_num_threads(threads)
+            assert fx.jit(function)(x).tobytes() == result.tobytes()
+    finally:
+        fx.set_num_threads(usual)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("shape", [(1000,), (9, 33), (2, 3, 400)])
+def test_argsort_keeps_the_order_of_equal_elements(dtype, shape, pieces):
+    if np.dtype(dtype).kind == "f":
+        values = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-42, -1e-42, 3, -3]
+    else:
+        values = [np.iinfo(dtype).min, np.iinfo(dtype).max, 0, 1, np.iinfo(dtype).max // 2 + 1]
+    distinct = generator.permutation(np.prod(shape)).reshape(shape).astype(dtype)
+    for x in (generator.choice(np.array(values, dtype), shape), distinct):
+        np.testing.assert_array_equal(
+            fx.jit(fx.argsort)(x), np.argsort(x, stable=True), strict=True
+        )
+
+
+def test_an_error_in_any_thread_reaches_the_caller_and_no_thread_stays():
+    def take(task):
+        if task == 50:
+            raise MemoryError
+
+    before = threading.active_count()
+    with pytest.raises(MemoryError):
+        fallbacks._on_threads(take, fallbacks.deque(range(100)), 4)
+    assert threading.active_count() <= before

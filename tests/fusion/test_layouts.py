@@ -1,0 +1,46 @@
+"""Short rows in the tails of loops, and reductions of arrays that lie the other way round."""
+
+import numpy as np
+import pytest
+
+import fusile as fx
+
+generator = np.random.default_rng(0)
+
+
+def kernels(function, *arguments):
+    return len(fx.jit(function).program_for(*arguments).describe())
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
+@pytest.mark.parametrize("width", [2, 3, 4])
+def test_points_in_groups_of_any_size(width, dtype):
+    def function(x):
+        steps = x[:, 1:] - x[:, :-1]
+        return x.sum(axis=1), x - x.min(axis=1, keepdims=True), steps[..., ::-1], x[..., 1] > 3
+
+    jitted = fx.jit(function)
+    for points in (21, 7, 1, 16, 17, 70):
+        x = generator.integers(0, 9, (1100, points, width)).astype(dtype)
+        for results in (jitted(x), fx.jit(function)(x)):
+            for result, expected in zip(results, function(x)):
+                np.testing.assert_array_equal(result, expected, strict=True)
+
+
+def test_long_columns_are_not_walked_one_by_one_behind_a_transpose():
+    def centered(rows):
+        return rows - rows.mean(axis=1, keepdims=True)
+
+    table = generator.standard_normal((5000, 30))
+    assert kernels(centered, table.T.copy()) == 1
+    assert kernels(centered, table.T) > 1
+    np.testing.assert_allclose(fx.jit(centered)(table.T), centered(table.T), atol=1e-14)
+
+
+def test_a_few_very_long_rows_are_shared_among_threads():
+    def scaled(x):
+        return x / abs(x).max(axis=1, keepdims=True)
+
+    x = generator.standard_normal((8, 300_000), np.float32)
+    assert kernels(scaled, x) == 1 < kernels(scaled, x[:3])
+    np.testing.assert_array_equal(fx.jit(scaled)(x[:3]), scaled(x[:3]))
