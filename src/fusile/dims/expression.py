@@ -6,6 +6,7 @@ proved about them is in :mod:`fusile.dims.bounds`.
 
 from __future__ import annotations
 
+import functools
 import operator
 import os
 import threading
@@ -264,6 +265,11 @@ def linear_in(size: Size, symbol: Atom) -> tuple[Size, Size] | None:
     """``(slope, rest)`` with ``size == slope * symbol + rest``, or None if it is not linear."""
     if effort.left is not None:
         spend(sum(map(len, terms_of(size))))
+    return _linear_in(size, symbol)
+
+
+@functools.lru_cache(maxsize=2048)
+def _linear_in(size: Size, symbol: Atom) -> tuple[Size, Size] | None:
     slope: dict[Monomial, int] = {}
     rest: dict[Monomial, int] = {}
     for monomial, coefficient in terms_of(size).items():

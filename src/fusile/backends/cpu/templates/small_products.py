@@ -197,13 +197,15 @@ def suits_small_products(step: TemplateStep, tuning: Tuning) -> bool:
     if step.node.primitive is not primitives.matmul or product(step.output.shape[:-2]) == 1:
         return False
     form = _form_of(step)
-    numbers = (*form.left_strides, *form.right_strides, form.result_stride)
+    sizes = (form.rows, form.depth, form.columns)
+    numbers = (*sizes, *form.left_strides, *form.right_strides, form.result_stride)
     if (
-        form.dtype.kind != "f"
+        not tuning.specialize
+        or form.dtype.kind != "f"
         or any(operand.buffer.dtype != form.dtype for operand in step.operands)
         or step.operands[1].buffer.data
-        or not all(map(tuning.known, (form.rows, form.depth, form.columns)))
         or not all(isinstance(number, int) for number in numbers)
+        or 0 in sizes
     ):
         return False
     right, others = form.depth * form.columns, form.rows * (form.depth + form.columns)
