@@ -18,7 +18,7 @@ from fusile.fusion.loops import SHORT, SHORT_ROW, UNROLLABLE, Tuning
 from fusile.fusion.steps import TILE, Nest
 from fusile.fusion.tiling import tile_transposes
 from fusile.fusion.unrolling import unroll, unroll_reductions
-from fusile.fusion.vectorizing import Choice, choose_vectors, work_of
+from fusile.fusion.vectorizing import Choice, bytes_stored_by, choose_vectors, work_of
 from fusile.ir import DType
 
 _ACCESSES = (e.Load, e.Store, e.Transposed)
@@ -52,6 +52,7 @@ class KernelCall(NamedTuple):
     total: Size
     row: Size
     work: Size
+    stored_bytes: Size
 
 
 def abstract(nest: Nest) -> tuple[Nest, list[Buffer], list[Failure]]:
@@ -206,4 +207,5 @@ def _parameterized(choice: Choice, tuning: Tuning, in_template: bool = False) ->
         product(shared),
         shared[-1] if shared else 1,
         work,
+        loops.revealed(bytes_stored_by(nest)) if streams else 0,
     )

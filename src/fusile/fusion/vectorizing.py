@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fusile.dims import Size, Symbol, product
@@ -149,7 +149,15 @@ def _longest(size: Size) -> int:
 
 def work_of(nest: Nest) -> Size:
     """Roughly how many scalar operations a nest does."""
+    return _total(nest, lambda statement: e.cost(statement) if isinstance(statement, Expr) else 1)
 
+
+def bytes_stored_by(nest: Nest) -> Size:
+    """Roughly how many bytes a nest writes."""
+    return _total(nest, lambda x: len(x.values) * x.dtype.itemsize if type(x) is e.Store else 0)
+
+
+def _total(nest: Nest, amount: Callable[[Statement], int]) -> Size:
     def trips(variable: Symbol) -> Size:
         size = extent(variable)
         return _longest(size) if e.variables_of(size) else size
@@ -160,7 +168,7 @@ def work_of(nest: Nest) -> Size:
             if isinstance(statement, Loop):
                 total = total + product([trips(statement.variable), count(statement.body)])
             else:
-                total = total + (e.cost(statement) if isinstance(statement, Expr) else 1)
+                total = total + amount(statement)
         return total
 
     return count(arrange(nest))

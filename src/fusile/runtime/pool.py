@@ -21,6 +21,9 @@ from fusile.ir import DType
 from fusile.runtime.locks import fork_safe_lock
 
 ALIGNMENT = 64
+# Large NumPy arrays start 16 bytes into a page. Were a result just past that, each load would look
+# as if it needed the store before it, since processors compare only the places within the page.
+_PAGE = 4096
 # Idle blocks are kept up to this many bytes; the ones idle longest go first.
 IDLE_LIMIT = 1 << 30
 _ALWAYS_KEPT = 1 << 25
@@ -94,14 +97,15 @@ class Shelf:
         return block
 
     def _new_block(self) -> Block:
+        alignment = _PAGE if self.capacity >= 16 * _PAGE else ALIGNMENT
         # Sizes that keep changing must not pile up idle blocks beyond what the program uses.
         for idle_limit in (max(_usage.most_live, _ALWAYS_KEPT), 0):
             trim(idle_limit)
             try:
-                block = Block(self.capacity + ALIGNMENT, np.uint8)
+                block = Block(self.capacity + alignment, np.uint8)
             except (MemoryError, ValueError, OverflowError):
                 continue
-            block.shelf, block.start = self, -block.ctypes.data % ALIGNMENT
+            block.shelf, block.start = self, -block.ctypes.data % alignment
             _usage.held += self.capacity
             return block
         raise MemoryError(

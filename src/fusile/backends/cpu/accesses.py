@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fusile.backends.cpu.builder import Function
@@ -153,27 +153,37 @@ class Position:
         return columns_of(join(pieces), stride)
 
     def store(
-        self, base: Pointer, address: Size, guards: Sequence[Size], values: Sequence[Vector]
+        self,
+        base: Pointer,
+        address: Size,
+        guards: Sequence[Size],
+        values: Sequence[Vector],
+        store_whole: Callable[[Pointer, Vector], None],
     ) -> None:
         """Write values side by side at an address, in each lane."""
         shared, _ = self.conditions(guards)
         if shared is not None:
             with self.function.when(shared):
-                return self.store(base, address, (), values)
+                return self.store(base, address, (), values, store_whole)
         stride, lanes, mask, count = self.stride(address), self.lanes, self.mask, len(values)
         if stride == 0:
             for place, value in enumerate(values):
                 (base + self.first(address) + place).store(value)
-        elif stride == count == 1 and mask is not None and self._stores_in_pieces(base):
+        elif stride == count == 1 and mask is None:
+            store_whole(base + self.first(address), values[0].splat(lanes))
+        elif stride == count == 1 and self._stores_in_pieces(base):
             (base + self.first(address)).store_first(values[0].splat(lanes), self.active)
         elif stride == count == 1:
             (base + self.first(address)).store(values[0].splat(lanes), mask)
         elif stride == count and self.reaches_rows_whole(base, count):
             for piece, rows in enumerate(rows_of([value.splat(lanes) for value in values])):
                 first = piece * rows.lanes
-                if mask is not None:
-                    mask = self.function.first_lanes(self.active * count - first, rows.lanes)
-                (base + self.first(address) + first).store(rows, mask)
+                start = base + self.first(address) + first
+                if mask is None:
+                    store_whole(start, rows)
+                else:
+                    remaining = self.active * count - first
+                    start.store(rows, self.function.first_lanes(remaining, rows.lanes))
         else:
             self._store_by_lane(base, address, values)
 

@@ -69,6 +69,7 @@ class Accumulator:
         if type(x) is Scan and self.wide.kind == "f" and self.operator == "add":
             self.start = -0.0
         self.total = function.variable(function.constant(self.start, self.wide, lanes))
+        self.state = [self.total]
 
     def add(self, value: Vector, mask: Vector | None, index: Vector) -> None:
         """Take in the elements at ``index`` and after."""
@@ -111,6 +112,7 @@ class Best(Accumulator):
     ) -> None:
         super().__init__(function, x, lanes, along, combine)
         self.place = function.variable(function.constant(0, dtypes.int64, lanes))
+        self.state.append(self.place)
 
     def add(self, value: Vector, mask: Vector | None, index: Vector) -> None:
         pieces = value.split(self.lanes) if self.along else [value.splat(self.lanes)]
@@ -147,6 +149,7 @@ class Extreme(Accumulator):
         )
         bits = dtypes.int32 if self.dtype.itemsize == 4 else dtypes.int64
         self.met_nan = function.variable(function.constant(0, bits, lanes))
+        self.state.append(self.met_nan)
 
     def add(self, value: Vector, mask: Vector | None, index: Vector) -> None:
         value = select(mask, value, self.start) if self.along and mask is not None else value

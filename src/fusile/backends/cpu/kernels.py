@@ -11,7 +11,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from fusile.backends.cpu import machine
+from fusile.backends.cpu import bands, bypassing, machine
 from fusile.backends.cpu.builder import Function, Module, Variable
 from fusile.backends.cpu.loops import Emitter
 from fusile.backends.cpu.target import Target, host_target
@@ -84,12 +84,13 @@ def kernel_module(kernel: Kernel, target: Target) -> tuple[Module, Emitter]:
     module = Module(target)
     function = kernel_function(module)
     buffers, parameters, begin, end, scratch, report = function.arguments
-    emitter = Emitter(function, kernel, buffers, parameters, scratch, report)
+    emitter = Emitter(function, kernel, buffers, parameters + 1, scratch, report, parameters.load())
     statements = emitter.statements
     if kernel.parallel:
         _walk_range(emitter, statements, kernel.nest.variables[: kernel.parallel], begin, end)
     else:
         emitter.block(statements)
+    emitter.bypass.finish()
     return module, emitter
 
 
@@ -131,9 +132,9 @@ def _walk_range(
 
 
 @functools.lru_cache(maxsize=1024)
-def _compiled(kernel: Kernel) -> tuple[machine.Code, Size]:
+def _compiled(kernel: Kernel) -> tuple[machine.Code, Size, bool]:
     module, emitter = kernel_module(kernel, host_target())
-    return machine.load(module, transposers_for(module)), emitter.scratch_bytes
+    return machine.load(module, transposers_for(module)), emitter.scratch_bytes, emitter.has_bands
 
 
 def _configure_vectors(values: tuple[int, ...], threads: int) -> Configuration:
@@ -144,12 +145,21 @@ def _configure_vectors(values: tuple[int, ...], threads: int) -> Configuration:
     return configuration._replace(grain=configuration.grain + -configuration.grain % alignment)
 
 
+def _configure_bands(values: tuple[int, ...], threads: int) -> Configuration:
+    """Narrow strips would chop up the reading of the rows."""
+    configuration = _configure_vectors(values, threads)
+    wide = min(-(-configuration.tasks // threads), bands.STRIP_COLUMNS)
+    wide = min(wide + -wide % 64, values[1])
+    return configuration._replace(grain=max(configuration.grain, wide))
+
+
 def _configure_rows(values: tuple[int, ...], threads: int) -> Configuration:
-    tasks, row, work, scratch_bytes, *parameters = values
+    tasks, row, work, scratch_bytes, stored_bytes, *parameters = values
     grain = grain_for(tasks, work, _WORK_PER_RANGE, threads)
     if grain >= row > 0:
         grain -= grain % row
-    return Configuration(tasks, grain, work, scratch_bytes, parameters)
+    bypasses = stored_bytes >= bypassing.least_bytes(threads)
+    return Configuration(tasks, grain, work, scratch_bytes, (bypasses, *parameters))
 
 
 def launch_kernel(
@@ -157,9 +167,16 @@ def launch_kernel(
 ) -> Launch:
     """The launch of a fused kernel on the buffers behind its slots."""
     kernel = call.kernel
-    code, scratch_bytes = _compiled(kernel)
+    code, scratch_bytes, has_bands = _compiled(kernel)
     named = {Symbol(f"p{index}", signed=True): size for index, size in enumerate(call.parameters)}
-    sizes = (call.total, call.row, call.work, substitute(scratch_bytes, named), *call.parameters)
+    sizes = (
+        call.total,
+        call.row,
+        call.work,
+        substitute(scratch_bytes, named),
+        call.stored_bytes,
+        *call.parameters,
+    )
     kinds = set(map(type, e.walk(kernel.nest.stores)))
     folds = kinds & {e.Reduce, e.ArgReduce, e.Scan}
     name = (
@@ -174,7 +191,9 @@ def launch_kernel(
     in_vectors = kernel.lane in kernel.nest.variables[: kernel.parallel] or (
         not folds and kernel.parallel == len(kernel.nest.variables)
     )
-    configure = _configure_vectors if in_vectors else _configure_rows
+    configure = (
+        _configure_bands if has_bands else _configure_vectors if in_vectors else _configure_rows
+    )
     return Launch(
         name,
         code,

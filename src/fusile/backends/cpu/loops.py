@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from fusile.backends.cpu import folds
 from fusile.backends.cpu.accesses import Position, both
+from fusile.backends.cpu.bands import Band, rows_under
 from fusile.backends.cpu.builder import Function
+from fusile.backends.cpu.bypassing import Bypass
 from fusile.backends.cpu.conversions import convert
 from fusile.backends.cpu.inline import builtin_emitter
 from fusile.backends.cpu.memory import Pointer
@@ -44,6 +47,7 @@ class Emitter:
         parameters: Pointer,
         scratch: Pointer | None = None,
         report: Pointer | None = None,
+        bypasses: Vector | int = 0,
     ) -> None:
         self.function, self.kernel, self.scratch, self.report = function, kernel, scratch, report
         self.position = Position(function)
@@ -72,6 +76,9 @@ class Emitter:
             self._columns.setdefault(row, set()).add(column)
         self.statements = arrange(kernel.nest)
         self._prefetcher = Prefetcher(kernel, self.statements)
+        self.bypass = Bypass(function, kernel, function.integer(bypasses), self.bases)
+        self._band: Band | None = None
+        self.has_bands = False
 
     @contextmanager
     def inside(self, variable: Symbol, index: Vector) -> Iterator[None]:
@@ -104,7 +111,12 @@ class Emitter:
         for x in loop.folds:
             self.accumulators[x] = self._start(x, loop)
         if not self._is_vector_loop(loop):
-            with self.function.loop(start, stop) as index, self.inside(loop.variable, index):
+            state = [variable for x in loop.folds for variable in self.accumulators[x].state]
+            with (
+                self._band.carrying(state, self.position) if self._band else nullcontext(),
+                self.function.loop(start, stop) as index,
+                self.inside(loop.variable, index),
+            ):
                 self._body(loop)
         else:
             self._vector_loop(loop, self.function.integer(start), stop)
@@ -134,11 +146,17 @@ class Emitter:
             folds_here = any(isinstance(s, Fold) for s in loop.body) or not loop.is_leaf
             width = max(1 << (count - 1).bit_length(), lanes if folds_here else 2)
             return self._vector_body(loop, start, width, None if width == count else count)
+        multiple = dict(self.kernel.multiples).get(loop.variable, 1)
+        if (rows := rows_under(loop, self.kernel)) is not None:
+            self._band = band = Band(loop, rows)
+            with band.each(self.position, start, stop):
+                self._vector_range(loop, band.first, band.last, multiple)
+            self._band, self.has_bands = None, True
+            return
         guards = [] if is_scan else _lane_guards(loop)
-        if not guards:
-            return self._vector_range(
-                loop, start, stop, dict(self.kernel.multiples).get(loop.variable, 1)
-            )
+        aligned = self._store_to_align(loop) if multiple < lanes else None
+        if not guards and aligned is None:
+            return self._vector_range(loop, start, stop, multiple)
         # Between the places where a guard of a pad or a concatenation flips, all lanes agree on it.
         outer, done = self.position, function.variable(start)
         with function.repeat() as again:
@@ -148,10 +166,22 @@ class Emitter:
                 slack = self.position.first(guard)
                 distance = -slack if stride_of(guard, loop.variable) == 1 else slack + 1
                 end = select(distance > 0, (done.value + distance).smaller(end), end)
+            if aligned is not None:
+                place = self.bases[aligned.tag] + self.position.first(aligned.sizes[0])
+                head = self.bypass.head(aligned.tag, place, end - done.value)
+                end = select(head > 0, done.value + head, end)
             self._vector_range(loop, done.value, end, 1)
             done.value, again.value = end, end < stop
         self.position = outer
         done.finish()
+
+    def _store_to_align(self, loop: Loop) -> Expr | None:
+        """A store that may bypass the caches, if starting the vectors elsewhere changes no bit."""
+        if not loop.is_leaf or loop.folds or any(isinstance(s, Fold) for s in loop.body):
+            return None
+        stores = (x for x in loop.body if type(x) is e.Store and self.bypass.covers(x.tag))
+        dense = (x for x in stores if not x.binds and stride_of(x.sizes[0], loop.variable) == 1)
+        return next(dense, None)
 
     def _vector_range(self, loop: Loop, start: Vector, stop: Vector, multiple: int) -> None:
         function = self.function
@@ -182,8 +212,16 @@ class Emitter:
             self._body(loop)
 
     def _body(self, loop: Loop) -> None:
-        self._prefetcher.fetch(loop, self.position, self.bases)
-        self.block(loop.body)
+        band = self._band
+        if band and loop is band.columns:
+            place = loop.body.index(band.rows)
+            self.block(loop.body[:place])
+            self.loop(band.rows, band.top, band.bottom)
+            with self.function.when(band.is_last):
+                self.block(loop.body[place + 1 :])
+        else:
+            self._prefetcher.fetch(loop, self.position, self.bases, band)
+            self.block(loop.body)
 
     def _start(self, x: Expr, loop: Loop) -> folds.Accumulator:
         innermost = loop
@@ -275,7 +313,8 @@ class Emitter:
 
     def _store(self, x: e.Store) -> None:
         values = [self.values[value] for value in x.values]
-        self._addressed(x).store(self.bases[x.tag], x.sizes[0], x.sizes[1:], values)
+        store_whole = functools.partial(self.bypass.store, x.tag)
+        self._addressed(x).store(self.bases[x.tag], x.sizes[0], x.sizes[1:], values, store_whole)
 
     def _scan(self, x: Expr) -> Vector:
         return self.accumulators[x].step(self.values[x.operands[0]])

@@ -10,7 +10,7 @@ from fusile.ir import DType, dtypes
 if TYPE_CHECKING:
     from fusile.backends.cpu.builder import Function
 
-_PAGE_BYTES = 4096
+LINE_BYTES, _PAGE_BYTES = 64, 4096
 
 
 class Pointer:
@@ -83,6 +83,11 @@ class Pointer:
             function.effect(function.call_text("void", callee, operands))
         else:
             self.to(stored).store_first(value, mask.count())
+
+    def store_lines(self, value: Vector) -> None:
+        """Write whole, aligned cache lines to memory, without reading or caching them."""
+        value = value.to(self.stored)
+        self.function.effect(f"store {value}, {self}, align {LINE_BYTES}, !nontemporal !{{i32 1}}")
 
     def store_first(self, value: Vector, count: Vector | int) -> None:
         """Write the first lanes with plain stores, one for each bit of their count."""

@@ -1,7 +1,7 @@
 """Asking for memory before a kernel needs it.
 
-A core's own prefetcher stops at each page, loses track of walks down columns, and idles while a
-later pass over a row works from the cache. Each of those leaves bandwidth unused.
+A core's own prefetcher loses track of walks down columns, and idles while a later pass over a row
+works from the cache. Intel's also stops at each page, but AMD's follows a plain stream best alone.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fusile.backends.cpu.accesses import Position
-from fusile.backends.cpu.memory import Pointer
+from fusile.backends.cpu.bands import Band
+from fusile.backends.cpu.memory import LINE_BYTES, Pointer
 from fusile.dims import Size, Symbol
 from fusile.dims.expression import terms_of
 from fusile.fusion import expressions as e
@@ -21,7 +22,9 @@ from fusile.fusion.schedule import Loop, Statement
 from fusile.ir import dtypes
 
 _AHEAD_BYTES, _FAR_BYTES, _AHEAD_IN_COLUMNS_BYTES = 1024, 4096, 256
-_LINE_BYTES, _MOST_LINES = 64, 32
+_MOST_LINES = 32
+# The levels of cache, as LLVM counts them.
+_FIRST, _SECOND = 3, 2
 
 
 def _loops(statements: Sequence[Statement]) -> Iterator[Loop]:
@@ -54,34 +57,43 @@ class Prefetcher:
         """What is broadcast along a shared loop is small, and stays in the cache."""
         return x.free.issuperset(kernel.nest.variables[: kernel.parallel])
 
-    def fetch(self, loop: Loop, position: Position, bases: Mapping[Any, Pointer]) -> None:
+    def fetch(
+        self, loop: Loop, position: Position, bases: Mapping[Any, Pointer], band: Band | None
+    ) -> None:
         """Write the prefetches for one iteration of a loop."""
-        lines = 0
+        lines, is_amd = 0, position.function.target.is_amd
         for x in self.streams.get(loop, ()) if position.lane is not None else ():
             address, stride = x.sizes[0], position.stride(x.sizes[0])
             if not isinstance(stride, int) or not 0 < stride <= UNROLLABLE:
                 continue
-            span = (
-                stride
-                * x.dtype.itemsize
-                * (position.active if isinstance(position.active, int) else position.lanes)
-            )
-            distance, step = _AHEAD_BYTES, _long_stride(address, loop.variable)
-            if loop.variable is not position.lane and step is not None:
-                distance = max(span, _AHEAD_IN_COLUMNS_BYTES)
+            if is_amd and type(x) is e.Store:
+                continue
+            lanes = position.active if isinstance(position.active, int) else position.lanes
+            span, place = stride * x.dtype.itemsize * lanes, position
+            step = _long_stride(address, loop.variable)
+            # How many bytes ahead to fetch, for each level of cache.
+            if band:
+                place, distances = band.in_next(position), {_SECOND: 0}
+            elif loop.variable is not position.lane and step is not None:
+                distances = {_FIRST: max(span, _AHEAD_IN_COLUMNS_BYTES)}
             elif (
                 x in self.reread
                 and self.row
                 and (step := _long_stride(address, self.row)) is not None
             ):
-                address, distance = address + step, 0
-            start = (bases[x.tag] + position.first(address)).to(dtypes.uint8) + distance
-            for line in range(0, span, _LINE_BYTES):
+                address, distances = address + step, {_FIRST: 0}
+            elif is_amd:
+                distances = {}
+            elif len(self.streams[loop]) == 1:
+                # A lone stream cannot keep enough requests in flight from the nearest cache.
+                distances = {_FIRST: _AHEAD_BYTES, _SECOND: _FAR_BYTES}
+            else:
+                distances = {_FIRST: _AHEAD_BYTES}
+            start = (bases[x.tag] + place.first(address)).to(dtypes.uint8)
+            for line in range(0, span, LINE_BYTES):
                 if (lines := lines + 1) <= _MOST_LINES:
-                    (start + line).prefetch()
-                    # A lone stream cannot keep enough requests in flight from the nearest cache.
-                    if distance == _AHEAD_BYTES and len(self.streams[loop]) == 1:
-                        (start + (line + _FAR_BYTES)).prefetch(level=2)
+                    for level, distance in distances.items():
+                        (start + (line + distance)).prefetch(level)
 
 
 def _long_stride(address: Size, variable: Symbol) -> Size | None:

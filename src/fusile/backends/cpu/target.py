@@ -22,6 +22,8 @@ class Target(NamedTuple):
     triple: str
     level: str
     features: frozenset[str]
+    # AMD's caches want other prefetches and stores. That never changes a result.
+    is_amd: bool = False
 
     @property
     def is_x86(self) -> bool:
@@ -72,12 +74,13 @@ def host_target() -> Target:
     # Go by features: a virtual machine's CPU name can contradict them.
     present = {name for name, enabled in llvm.get_host_cpu_features().items() if enabled}
     levels = [level for level, features in LEVELS.items() if present.issuperset(features)]
+    is_amd = "sse4a" in present
     if wanted in (None, "", "native"):
         extras = present.intersection(_EXTRAS.get(levels[-1], ()))
-        return Target(triple, levels[-1], frozenset(LEVELS[levels[-1]]) | extras)
+        return Target(triple, levels[-1], frozenset(LEVELS[levels[-1]]) | extras, is_amd)
     if wanted not in levels:
         raise ValueError(
             f"FUSILE_TARGET={wanted} is not a level that this processor runs; "
             f"unset it, or use one of {', '.join(levels)}"
         )
-    return Target(triple, wanted, frozenset(LEVELS[wanted]))
+    return Target(triple, wanted, frozenset(LEVELS[wanted]), is_amd)

@@ -1,0 +1,63 @@
+"""Folds down columns, which take a band of rows at a time."""
+
+import numpy as np
+import pytest
+
+import fusile as fx
+from fusile.backends.cpu import bands
+from fusile.runtime.checking import checking
+
+generator = np.random.default_rng(0)
+FOLDS = {
+    "sum": lambda x: x.sum(axis=-2),
+    "extremes": lambda x: x.max(axis=-2) - x.min(axis=-2),
+    "argmax": lambda x: x.argmax(axis=-2),
+    "any": lambda x: (x > 48).any(axis=-2),
+    "cumsum": lambda x: x.cumsum(axis=-2),
+    "around": lambda x: (x * x[..., :1, :]).sum(axis=-2) + x[..., -1, :],
+}
+# Rows around a band's and a chunk's edge, and columns around a vector's and a strip's.
+SHAPES = [(2, 120, 4200), (3, 9, 65), (1, 17, 2049), (2, 1, 300), (1, 257, 2048), (2, 300, 67)]
+
+
+@pytest.fixture
+def banded(monkeypatch):
+    """The bands that kernels were written with."""
+    from fusile.backends.cpu import kernels
+
+    made, original = [], bands.Band.__init__
+    monkeypatch.setattr(bands.Band, "__init__", lambda *x: (made.append(x), original(*x))[1])
+    kernels._compiled.cache_clear()
+    return made
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+@pytest.mark.parametrize("name", FOLDS)
+def test_folds_match_numpy(name, dtype, banded):
+    jitted = fx.jit(FOLDS[name])
+    for shape in SHAPES:
+        x = generator.integers(-50, 50, shape).astype(dtype)
+        if x.dtype.kind == "f":
+            x.flat[generator.integers(0, x.size, 9)] = np.nan
+        with checking():
+            results = [jitted(x), jitted(x)]
+        for result in (*results, jitted(x)):
+            np.testing.assert_array_equal(result, FOLDS[name](x), strict=True)
+    assert banded
+
+
+def test_no_rows_give_the_identity():
+    jitted = fx.jit(lambda x: (x.sum(axis=0), x.prod(axis=0)))
+    for rows in (40, 50, 0):
+        sums, products = jitted(np.ones((rows, 3000), np.float32))
+        assert (sums == rows).all() and (products == 1).all()
+
+
+def test_a_sum_is_added_in_place_only_once():
+    @fx.jit
+    def add_rows(total, x):
+        total += x.sum(axis=0)
+
+    total = fx.ones(20_000)
+    add_rows(total, np.ones((100, 20_000)))
+    assert (np.asarray(total) == 101).all()
