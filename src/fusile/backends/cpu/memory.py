@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from fusile.backends.cpu.builder import Function
 
 LINE_BYTES, _PAGE_BYTES = 64, 4096
+# The caches that a prefetch can fill, as LLVM numbers them.
+FIRST_LEVEL, SECOND_LEVEL = 3, 2
 
 
 class Pointer:
@@ -151,8 +153,8 @@ class Pointer:
         for lane in range(lanes):
             (self + offsets.lane(lane)).store(value.lane(lane))
 
-    def prefetch(self, level: int = 3, write: bool = False) -> None:
-        """Ask for this cache line early. Level 3 is the nearest cache. Any address will do."""
+    def prefetch(self, level: int = FIRST_LEVEL, write: bool = False) -> None:
+        """Ask for this cache line early. Any address will do."""
         operands = [self, f"i32 {int(write)}", f"i32 {level}", "i32 1"]
         self.function.effect(self.function.call_text("void", "llvm.prefetch.p0", operands))
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from fusile.backends.cpu.accesses import Position
 from fusile.backends.cpu.bands import Band
-from fusile.backends.cpu.memory import LINE_BYTES, Pointer
+from fusile.backends.cpu.memory import FIRST_LEVEL, LINE_BYTES, SECOND_LEVEL, Pointer
 from fusile.dims import Size, Symbol
 from fusile.dims.expression import terms_of
 from fusile.fusion import expressions as e
@@ -23,8 +23,6 @@ from fusile.ir import dtypes
 
 _AHEAD_BYTES, _FAR_BYTES, _AHEAD_IN_COLUMNS_BYTES = 1024, 4096, 256
 _MOST_LINES = 32
-# The levels of cache, as LLVM counts them.
-_FIRST, _SECOND = 3, 2
 
 
 def _loops(statements: Sequence[Statement]) -> Iterator[Loop]:
@@ -73,22 +71,22 @@ class Prefetcher:
             step = _long_stride(address, loop.variable)
             # How many bytes ahead to fetch, for each level of cache.
             if band:
-                place, distances = band.in_next(position), {_SECOND: 0}
+                place, distances = band.in_next(position), {SECOND_LEVEL: 0}
             elif loop.variable is not position.lane and step is not None:
-                distances = {_FIRST: max(span, _AHEAD_IN_COLUMNS_BYTES)}
+                distances = {FIRST_LEVEL: max(span, _AHEAD_IN_COLUMNS_BYTES)}
             elif (
                 x in self.reread
                 and self.row
                 and (step := _long_stride(address, self.row)) is not None
             ):
-                address, distances = address + step, {_FIRST: 0}
+                address, distances = address + step, {FIRST_LEVEL: 0}
             elif is_amd:
                 distances = {}
             elif len(self.streams[loop]) == 1:
                 # A lone stream cannot keep enough requests in flight from the nearest cache.
-                distances = {_FIRST: _AHEAD_BYTES, _SECOND: _FAR_BYTES}
+                distances = {FIRST_LEVEL: _AHEAD_BYTES, SECOND_LEVEL: _FAR_BYTES}
             else:
-                distances = {_FIRST: _AHEAD_BYTES}
+                distances = {FIRST_LEVEL: _AHEAD_BYTES}
             start = (bases[x.tag] + place.first(address)).to(dtypes.uint8)
             for line in range(0, span, LINE_BYTES):
                 if (lines := lines + 1) <= _MOST_LINES:

@@ -22,7 +22,7 @@ class Target(NamedTuple):
     triple: str
     level: str
     features: frozenset[str]
-    # AMD's caches want other prefetches and stores. That never changes a result.
+    # AMD's caches want other prefetches, stores and blocks than Intel's.
     is_amd: bool = False
 
     @property

@@ -8,6 +8,7 @@ import numpy as np
 
 from fusile.backends.cpu import machine
 from fusile.backends.cpu.builder import Module
+from fusile.backends.cpu.memory import SECOND_LEVEL
 from fusile.backends.cpu.target import Target, host_target
 from fusile.backends.cpu.vectors import Vector
 from fusile.ir import DType, dtypes
@@ -55,7 +56,7 @@ def transpose_module(target: Target, width: int) -> Module:
         )
         square = [(corner + source_stride * line).load(side) for line in range(side)]
         for line in range(_AHEAD_ROWS, _AHEAD_ROWS + side):
-            (corner + source_stride * line).prefetch(level=2)
+            (corner + source_stride * line).prefetch(SECOND_LEVEL)
         for line, vector in enumerate(transposed(square)):
             (target_corner + stride * line).store(vector)
     with function.when(~whole), function.loop(0, rows) as row, function.loop(0, columns) as column:

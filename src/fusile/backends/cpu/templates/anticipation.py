@@ -31,4 +31,4 @@ def start_compiling(expected: Collection[Primitive], dtype: DType) -> None:
     runner()
     tile_table(arithmetic, None, arithmetic.panel_columns(host_target()))
     routine(rows_module, dtype, dtype)
-    routine(combination_module, dtype, dtype)
+    routine(combination_module, dtype, dtype, True)

@@ -31,7 +31,7 @@ _WORDS, _WORDS_NARROW, _MOST_ROWS = 512, 256, 512
 # Each row of an unpacked operand may lie on a page of its own, and all must stay in the TLB.
 _MOST_WORDS_UNPACKED = 512
 # Few rows do not repay packing from main memory. They read few rows of it at a time, as streams.
-_FEW_ROWS, _STREAMS, _FAR_BYTES = 12, 16, 4 << 20
+_FEW_ROWS, _FEW_ROWS_ON_AMD, _STREAMS, _FAR_BYTES = 12, 32, 16, 4 << 20
 # Starting a stream takes about as long as reading this many columns of it.
 _STREAM_START_COLUMNS = 2048
 ROWS_FOR_DOTS = 3
@@ -55,6 +55,10 @@ def even_block(total: int, most: int, multiple: int) -> int:
     return max(_ceil(_ceil(total, count), multiple), 1) * multiple
 
 
+def _most_streaming_rows() -> int:
+    return _FEW_ROWS_ON_AMD if host_target().is_amd else _FEW_ROWS
+
+
 def _with_right_mode(p: Product, item: int, width: int) -> Product:
     """Refine the mode that the dtypes allow with what the sizes and strides say."""
     if 0 < p.packed_ahead <= p.rows:
@@ -66,7 +70,7 @@ def _with_right_mode(p: Product, item: int, width: int) -> Product:
     by_row = p.by_row if p.rows <= (ROWS_FOR_DOTS if is_transposed else 1) else 0
     if mode == AS_IT_LIES and not by_row:
         small = p.depth * abs(p.right_depth_stride) * item <= _SMALL_OPERAND_BYTES
-        far = p.rows <= _FEW_ROWS and p.depth * p.columns * item > _FAR_BYTES
+        far = p.rows <= _most_streaming_rows() and p.depth * p.columns * item > _FAR_BYTES
         lies = not is_transposed and (small or far or p.right_depth_stride <= width)
         mode = AS_IT_LIES if lies else PACKED_HERE
     return p._replace(right_mode=mode, by_row=by_row, packed_ahead=0)
@@ -89,7 +93,7 @@ def _with_left_mode(p: Product, arithmetic: Arithmetic, width: int) -> Product:
 
 
 def _is_streamed(p: Product, width: int) -> bool:
-    is_wide = p.right_depth_stride > 2 * width and p.rows <= _FEW_ROWS
+    is_wide = p.right_depth_stride > 2 * width and p.rows <= _most_streaming_rows()
     return p.right_mode == AS_IT_LIES and is_wide and not p.by_row
 
 
@@ -98,7 +102,8 @@ def _depths(p: Product, arithmetic: Arithmetic, width: int) -> tuple[int, int]:
     if p.by_row:
         return max(p.depth, 1), max(p.depth, 1)
     if _is_streamed(p, width):
-        return _STREAMS, _STREAMS
+        streams = _STREAMS * (2 if host_target().is_amd and p.rows > ROWS[0] else 1)
+        return streams, streams
     item, turn = arithmetic.total.itemsize, words_per_turn(host_target()) * arithmetic.depth
     is_packed = p.right_mode == PACKED_BEFORE
     usual = _WORDS_NARROW if is_narrow(host_target()) else _WORDS
@@ -153,7 +158,8 @@ def _blocks(
     # Cut further until the threads have even shares, where that repeats the least packing.
     row_cost = 0.25 if p.right_mode == PACKED_BEFORE else 0.1 if p.right_mode == AS_IT_LIES else 1.0
     column_cost = 0.2 if p.left_mode == AS_IT_LIES else 1.0
-    streams = p.right_mode == AS_IT_LIES and p.rows <= _FEW_ROWS and p.right_column_stride == 1
+    streams = p.right_mode == AS_IT_LIES and p.right_column_stride == 1
+    streams = streams and p.rows <= _most_streaming_rows()
     best = (float("inf"), rows, columns)
     options = {*range(3), *(threads * k - 1 for k in (1, 2, 4)), threads // 2}
     downs, acrosses = (

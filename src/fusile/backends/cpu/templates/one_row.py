@@ -10,13 +10,15 @@ from __future__ import annotations
 from fusile.backends.cpu.builder import Function, Module
 from fusile.backends.cpu.conversions import widened
 from fusile.backends.cpu.folds import fold_pieces
+from fusile.backends.cpu.memory import SECOND_LEVEL
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.packing import clear, in_vectors
 from fusile.backends.cpu.vectors import Vector, multiply_add
 from fusile.ir import DType, dtypes
 
 # No power of two, or the streams of such a matrix would all fall into the same cache sets.
-_STREAMS, _DOTS, _AHEAD_BYTES = 10, 4, 256
+_STREAMS, _STREAMS_ON_AMD = 10, 5
+_DOTS, _AHEAD_BYTES = 4, 256
 
 
 def _routine(module: Module, dtype: DType, stored: DType) -> Function:
@@ -45,7 +47,7 @@ def dots_module(target: Target, dtype: DType) -> Module:
     return module
 
 
-def combination_module(target: Target, dtype: DType, stored: DType) -> Module:
+def combination_module(target: Target, dtype: DType, stored: DType, is_packed: bool) -> Module:
     """The sum of the matrix's rows, weighted by the vector. It writes whole vectors of results."""
     module, lanes = Module(target), target.lanes(dtype)
     function = _routine(module, dtype, stored)
@@ -58,16 +60,20 @@ def combination_module(target: Target, dtype: DType, stored: DType) -> Module:
         def take(index: Vector, mask: Vector | None) -> None:
             total = function.constant(0, dtype, lanes)
             for weight, start in zip(weights, starts):
-                (start + index + _AHEAD_BYTES // stored.itemsize).prefetch()
+                if not target.is_amd:
+                    (start + index + _AHEAD_BYTES // stored.itemsize).prefetch()
+                elif not is_packed:
+                    (start + index + stride).prefetch(SECOND_LEVEL)
                 total = multiply_add(weight, widened((start + index).load(lanes, mask)), total)
             (result + index).store((result + index).load(lanes) + total)
 
         in_vectors(function, count, lanes, take)
 
+    streams = _STREAMS_ON_AMD if target.is_amd else _STREAMS
     clear(function, result, count)
-    apart = length // _STREAMS
+    apart = length // streams
     with function.loop(0, apart) as first:
-        add([first + apart * part for part in range(_STREAMS)])
-    with function.loop(apart * _STREAMS, length) as row:
+        add([first + apart * part for part in range(streams)])
+    with function.loop(apart * streams, length) as row:
         add([row])
     return module

@@ -255,7 +255,8 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
     if arithmetic.depth == 1 and right_mode != PACKED_HERE:
         if right_mode == PACKED_BEFORE or right.strides[-1] == 1:
             if (fixed_rows or 1) == 1:
-                by_row = routine(combination_module, arithmetic.total, right.buffer.dtype)
+                form = arithmetic.total, right.buffer.dtype, weights is not None
+                by_row = routine(combination_module, *form)
         elif right.strides[-2] == 1 and (fixed_rows or 0) <= ROWS_FOR_DOTS:
             by_row = routine(dots_module, arithmetic.total)
     stored = arithmetic.right if weights is None else right.buffer.dtype

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from fusile.backends.cpu.builder import Function, Module
 from fusile.backends.cpu.conversions import widened
-from fusile.backends.cpu.memory import Pointer
+from fusile.backends.cpu.memory import FIRST_LEVEL, SECOND_LEVEL, Pointer
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.lookahead import Cursor
 from fusile.backends.cpu.vectors import Vector, multiply_add, select
@@ -19,8 +19,19 @@ from fusile.ir import DType, dtypes
 ROWS = (6, 4, 2)
 # So much of a panel stays in the first-level cache, beside the rows that pass through.
 L1_BYTES = 24 << 10
-_AHEAD_BYTES = 1088
 _word = dtypes.int64
+
+
+class _Fetch(NamedTuple):
+    """How a tile prefetches its panel: into which cache, and how many bytes ahead."""
+
+    level: int
+    distance: int
+
+
+_NEAR = _Fetch(FIRST_LEVEL, 1088)
+# On AMD's cores, requests to memory from the nearest cache get in the way of the loads.
+_DOWN_PANEL_ON_AMD, _ALONG_ROW_ON_AMD = _Fetch(SECOND_LEVEL, 4096), _Fetch(SECOND_LEVEL, 1088)
 
 
 def _widths(target: Target) -> tuple[int, ...]:
@@ -148,27 +159,29 @@ class _Tile:
         is_edge = self.vectors < _widths(target)[0]
         # Few rows do little with each line of the panel, so they would wait for it.
         is_low = self.rows < ROWS[0]
+        dense = (_DOWN_PANEL_ON_AMD if target.is_amd else _NEAR) if is_low else None
+        strided = _ALONG_ROW_ON_AMD if target.is_amd else dense
         done: Vector | int = 0
         if self.arithmetic.depth == 1:
             # A narrow tile often reads the edge of a whole panel.
             stride = panel.stride if is_edge else self.vectors * self.span
             done = select((apart == 1) & (panel.stride == stride), words & -turn, 0)
             if is_low or is_edge or is_narrow(target):
-                self._take_turns(done, stride, is_low)
+                self._take_turns(done, stride, dense)
             else:
                 # A long panel has to be fetched from the second-level cache.
                 is_long = done * (self.vectors * target.vector_bytes) > L1_BYTES
-                self._take_turns(select(is_long, done, 0), stride, True)
-                self._take_turns(select(is_long, 0, done), stride, False)
+                self._take_turns(select(is_long, done, 0), stride, _NEAR)
+                self._take_turns(select(is_long, 0, done), stride, None)
         with function.loop(done, words) as index:
             with function.when(index & (turn - 1) == 0):
                 for line in self._take_turn():
-                    line.prefetch(level=2)
-            self._take_word(self.depth.value, is_low)
+                    line.prefetch(SECOND_LEVEL)
+            self._take_word(self.depth.value, strided)
             self.current.value = self.current.value + panel.stride
             self.depth.value = (self.depth.value + apart * item).opaque()
 
-    def _take_turns(self, words: Vector, stride: Vector | int, fetches: bool) -> None:
+    def _take_turns(self, words: Vector, stride: Vector | int, fetch: _Fetch | None) -> None:
         """Dense operands are addressed by constants, so nearly all instructions are the work."""
         function, current, depth = self.function, self.current, self.depth
         item, turn = self.arithmetic.total.itemsize, words_per_turn(function.target)
@@ -176,9 +189,9 @@ class _Tile:
         with function.when(words > 0), function.repeat() as again:
             lines = self._take_turn()
             for word in range(turn):
-                self._take_word(depth.value + word * item, fetches)
+                self._take_word(depth.value + word * item, fetch)
                 for line in lines[word::turn]:
-                    line.prefetch(level=2)
+                    line.prefetch(SECOND_LEVEL)
                 current.value = current.value + stride
                 if not isinstance(stride, int) or word == turn - 1:
                     current.value = current.value.opaque()
@@ -191,18 +204,19 @@ class _Tile:
         self.place.value = cursor.after(1).place.opaque()
         return lines
 
-    def _take_word(self, offset: Vector, fetches: bool) -> None:
+    def _take_word(self, offset: Vector, fetch: _Fetch | None) -> None:
         arithmetic, span, row_of_panel = self.arithmetic, self.span, self.current.value
         columns = [
             widened((row_of_panel + span * column).load(span)) for column in range(self.vectors)
         ]
-        lines = range(0, self.vectors * span * arithmetic.right.itemsize * fetches, 64)
+        lines = range(0, self.vectors * span * arithmetic.right.itemsize, 64)
         for row, (start, row_sums) in enumerate(zip(self.starts, self.sums)):
             word = (start.to(dtypes.uint8) + offset).to(arithmetic.total).load()
             for column, running in zip(columns, row_sums):
                 running.value = _add_products(arithmetic, word, column, running.value)
-            for line in lines[row :: self.rows]:
-                (row_of_panel.to(dtypes.uint8) + (line + _AHEAD_BYTES)).prefetch()
+            if fetch:
+                for line in lines[row :: self.rows]:
+                    (row_of_panel.to(dtypes.uint8) + (line + fetch.distance)).prefetch(fetch.level)
 
     def _store(self, starts: list[Pointer], adds: Vector) -> None:
         pairs = [
