@@ -45,6 +45,11 @@ class Target(NamedTuple):
         """Whether a multiply and an add can round once."""
         return not self.is_x86 or "fma" in self.features
 
+    @property
+    def has_byte_dots(self) -> bool:
+        """Whether one instruction adds four products of bytes to a sum, exactly (VNNI)."""
+        return "avx512vnni" in self.features or "avxvnni" in self.features
+
     def lanes(self, dtype: DType) -> int:
         """How many elements of a dtype fill a register."""
         return self.vector_bytes // dtype.itemsize

@@ -117,11 +117,14 @@ def _arithmetic(total: DType, operands: _Operands) -> Arithmetic:
     if total.kind == "f":
         return Arithmetic(total, total, total)
     left, right = operands.left.buffer.dtype, operands.right.buffer.dtype
-    has_instruction = "avx2" in host_target().features and left == dtypes.uint8
+    target, weights = host_target(), operands.weights
     if (
-        has_instruction
-        and operands.weights is not None
-        and cannot_saturate(operands.weights.buffer.data)
+        (left, right) == (dtypes.uint8, dtypes.int8)
+        and weights is not None
+        and (
+            target.has_byte_dots
+            or ("avx2" in target.features and cannot_saturate(weights.buffer.data))
+        )
     ):
         return Arithmetic(total, left, right, 4)
     return Arithmetic(total, dtypes.int16, right, 2)

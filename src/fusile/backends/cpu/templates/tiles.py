@@ -104,6 +104,10 @@ def _add_products(arithmetic: Arithmetic, word: Vector, column: Vector, total: V
     if arithmetic.depth == 1:
         return multiply_add(word, column, total)
     left = word.splat(total.lanes).bits_as(arithmetic.left)
+    if arithmetic.depth == 4 and word.function.target.has_byte_dots:
+        name, lanes = f"llvm.x86.avx512.vpdpbusd.{total.lanes * 32}", total.lanes
+        quads = (x.bits_as(dtypes.int32) for x in (left, column))
+        return word.function.call(name, total, *quads, returns=dtypes.int32, lanes=lanes)
     if arithmetic.depth == 2:
         return total + _multiply_pairs(left, column.to(dtypes.int16))
     # Bytes at twice the rate. The instruction saturates, so it is only for weights that cannot.
