@@ -14,6 +14,14 @@ os.environ.setdefault("SCIPY_ARRAY_API", "1")
 
 import fusile as fx
 
+if os.environ.get("FUSILE_TESTS_OTHER_VENDOR"):
+    import llvmlite.binding as llvm
+
+    # Kernels are tuned for AMD's processors or for Intel's, and this feature tells which.
+    features = llvm.get_host_cpu_features()
+    features["sse4a"] = not features.get("sse4a")
+    llvm.get_host_cpu_features = lambda: features
+
 
 @pytest.fixture(params=["numpy", "cpu"])
 def backend(request):

@@ -17,9 +17,7 @@ from tests.processes import run
 def texts():
     target = host_target()
     modules = [dots_module(target, dtype) for dtype in (fx.float32, fx.float64)]
-    modules += [
-        combination_module(target, dtype, dtype, True) for dtype in (fx.float32, fx.float64)
-    ]
+    modules += [combination_module(target, dtype, dtype) for dtype in (fx.float32, fx.float64)]
     return [*map(str, modules), *(str(transpose_module(target, width)) for width in (1, 2, 8))]
 
 

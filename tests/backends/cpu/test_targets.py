@@ -62,9 +62,10 @@ def test_kernels_templates_and_the_runner_have_no_unresolved_symbols(level):
 @pytest.mark.parametrize(
     "chosen", [_SAMPLE, pytest.param("", marks=pytest.mark.slow)], ids=["some", "all"]
 )
-def test_the_kernel_tests_pass_at_the_baseline_level(chosen, monkeypatch):
+def test_the_kernel_tests_pass_at_the_baseline_level_with_the_other_tuning(chosen, monkeypatch):
     monkeypatch.setenv("FUSILE_TARGET", "x86-64")
     monkeypatch.setenv("FUSILE_CHECKING", "1")
+    monkeypatch.setenv("FUSILE_TESTS_OTHER_VENDOR", "1")
     paths = ["tests/backends/cpu/templates", "tests/fuzz/test_found.py"]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, *paths]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from fusile.backends.cpu.runner import runner
 from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates.attention import attention_module
-from fusile.backends.cpu.templates.one_row import combination_module
+from fusile.backends.cpu.templates.one_row import row_routine
 from fusile.backends.cpu.templates.packing import rows_module
 from fusile.backends.cpu.templates.parameters import routine, tile_table
 from fusile.backends.cpu.templates.product import product_module
@@ -31,4 +31,4 @@ def start_compiling(expected: Collection[Primitive], dtype: DType) -> None:
     runner()
     tile_table(arithmetic, None, arithmetic.panel_columns(host_target()))
     routine(rows_module, dtype, dtype)
-    routine(combination_module, dtype, dtype, True)
+    row_routine(dtype, dtype, arithmetic.panel_columns(host_target()))

@@ -1,24 +1,27 @@
 """Products of a single row, which only stream the matrix through the processor.
 
-Memory is fastest when it is read in several places at once, so both routines take rows that lie
+Memory is fastest when it is read in several places at once, so the routines take rows that lie
 far apart. Each is ``routine(vector, matrix, stride, count, length, result)``, and makes ``count``
 results from a vector of ``length`` elements.
 """
 
 from __future__ import annotations
 
-from fusile.backends.cpu.builder import Function, Module
+from fusile.backends.cpu.builder import Function, Module, Variable
 from fusile.backends.cpu.conversions import widened
 from fusile.backends.cpu.folds import fold_pieces
 from fusile.backends.cpu.memory import SECOND_LEVEL
-from fusile.backends.cpu.target import Target
+from fusile.backends.cpu.target import Target, host_target
 from fusile.backends.cpu.templates.packing import clear, in_vectors
+from fusile.backends.cpu.templates.parameters import Routine, routine
 from fusile.backends.cpu.vectors import Vector, multiply_add
 from fusile.ir import DType, dtypes
 
 # No power of two, or the streams of such a matrix would all fall into the same cache sets.
 _STREAMS, _STREAMS_ON_AMD = 10, 5
 _DOTS, _AHEAD_BYTES = 4, 256
+# Enough sums to hide an FMA's latency, and how many rows they take before they start anew.
+_CHAINS, _BLOCK_ROWS = 8, 1024
 
 
 def _routine(module: Module, dtype: DType, stored: DType) -> Function:
@@ -47,7 +50,7 @@ def dots_module(target: Target, dtype: DType) -> Module:
     return module
 
 
-def combination_module(target: Target, dtype: DType, stored: DType, is_packed: bool) -> Module:
+def combination_module(target: Target, dtype: DType, stored: DType) -> Module:
     """The sum of the matrix's rows, weighted by the vector. It writes whole vectors of results."""
     module, lanes = Module(target), target.lanes(dtype)
     function = _routine(module, dtype, stored)
@@ -60,10 +63,10 @@ def combination_module(target: Target, dtype: DType, stored: DType, is_packed: b
         def take(index: Vector, mask: Vector | None) -> None:
             total = function.constant(0, dtype, lanes)
             for weight, start in zip(weights, starts):
-                if not target.is_amd:
-                    (start + index + _AHEAD_BYTES // stored.itemsize).prefetch()
-                elif not is_packed:
+                if target.is_amd:
                     (start + index + stride).prefetch(SECOND_LEVEL)
+                else:
+                    (start + index + _AHEAD_BYTES // stored.itemsize).prefetch()
                 total = multiply_add(weight, widened((start + index).load(lanes, mask)), total)
             (result + index).store((result + index).load(lanes) + total)
 
@@ -77,3 +80,38 @@ def combination_module(target: Target, dtype: DType, stored: DType, is_packed: b
     with function.loop(apart * streams, length) as row:
         add([row])
     return module
+
+
+def panel_module(target: Target, dtype: DType, stored: DType, width: int) -> Module:
+    """Like :func:`combination_module` for a packed panel, which it reads as one stream."""
+    module, lanes = Module(target), target.lanes(dtype)
+    function = _routine(module, dtype, stored)
+    vector, matrix, _, _, length, result = function.arguments
+    columns = range(0, width, lanes)
+    step = _CHAINS // len(columns)
+
+    def add(row: Vector, sums: list[Variable[Vector]]) -> None:
+        weight, start = (vector + row).load(), matrix + row * width
+        for column, total in zip(columns, sums):
+            total.value = multiply_add(weight, widened((start + column).load(lanes)), total.value)
+
+    clear(function, result, function.integer(width))
+    with function.loop(0, length, _BLOCK_ROWS) as first:
+        zero, last = function.constant(0, dtype, lanes), (first + _BLOCK_ROWS).smaller(length)
+        chains = [[function.variable(zero) for _ in columns] for _ in range(step)]
+        with function.loop(first, last & -step, step) as row:
+            for number, sums in enumerate(chains):
+                add(row + number, sums)
+        with function.loop(last & -step, last) as row:
+            add(row, chains[0])
+        for column, *sums in zip(columns, *chains):
+            place = result + column
+            place.store(sum((total.value for total in sums), place.load(lanes)))
+    return module
+
+
+def row_routine(dtype: DType, stored: DType, packed_width: int | None) -> Routine:
+    """The routine for a matrix in rows, or in panels. AMD's cores read a panel best as it lies."""
+    if packed_width and host_target().is_amd:
+        return routine(panel_module, dtype, stored, packed_width)
+    return routine(combination_module, dtype, stored)

@@ -11,7 +11,7 @@ from fusile.backends.cpu.templates import packing
 from fusile.backends.cpu.templates.blocking import ROWS_FOR_DOTS, ROWS_THAT_WIDEN, configurer
 from fusile.backends.cpu.templates.mirroring import is_halved, launch_mirror
 from fusile.backends.cpu.templates.narrowing import widen_module
-from fusile.backends.cpu.templates.one_row import combination_module, dots_module
+from fusile.backends.cpu.templates.one_row import dots_module, row_routine
 from fusile.backends.cpu.templates.parameters import (
     Routine,
     batch_axes,
@@ -258,8 +258,8 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
     if arithmetic.depth == 1 and right_mode != PACKED_HERE:
         if right_mode == PACKED_BEFORE or right.strides[-1] == 1:
             if (fixed_rows or 1) == 1:
-                form = arithmetic.total, right.buffer.dtype, weights is not None
-                by_row = routine(combination_module, *form)
+                width = None if weights is None else _panel_width(right, arithmetic)
+                by_row = row_routine(arithmetic.total, right.buffer.dtype, width)
         elif right.strides[-2] == 1 and (fixed_rows or 0) <= ROWS_FOR_DOTS:
             by_row = routine(dots_module, arithmetic.total)
     stored = arithmetic.right if weights is None else right.buffer.dtype
