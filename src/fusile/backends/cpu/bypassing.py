@@ -16,6 +16,7 @@ from fusile.backends.cpu.builder import Function
 from fusile.backends.cpu.memory import LINE_BYTES, Pointer
 from fusile.backends.cpu.vectors import Vector, select
 from fusile.fusion import expressions as e
+from fusile.fusion.expressions import Expr
 from fusile.fusion.kernels import Kernel
 from fusile.ir import dtypes
 
@@ -34,6 +35,16 @@ def least_bytes(threads: int) -> float:
     return float("inf")
 
 
+def _reads_as_much(found: list[Expr]) -> bool:
+    """Where much less is read than written, plain stores have the memory to themselves."""
+    rank = max(len(x.free) for x in found if type(x) is e.Store)
+    innermost = [x for x in found if len(x.free) >= rank]
+    read = sum(x.dtype.itemsize for x in innermost if type(x) in (e.Load, e.TileLoad))
+    return 2 * read >= sum(
+        x.dtype.itemsize * len(x.values) for x in innermost if type(x) is e.Store
+    )
+
+
 class Bypass:
     """Writes a kernel's stores so that they can go past the caches, as a flag says at run time."""
 
@@ -43,9 +54,7 @@ class Bypass:
         self.function = function
         found = e.walk(kernel.nest.stores) if kernel.streams and function.target.is_amd else []
         read = dict.fromkeys(x.tag for x in found if type(x) in (e.Load, e.Transposed))
-        # Where little is read, plain stores have the memory to themselves, and are faster.
-        ranks = [len(x.free) for x in found if type(x) in (e.Load, e.TileLoad)]
-        stores = (x for x in found if type(x) is e.Store and len(x.free) <= max(ranks, default=0))
+        stores = kernel.nest.stores if found and _reads_as_much(found) else ()
         # One for each array that must be stored plainly after all, and else zero.
         self._refusals: dict[Any, Vector] = {}
         for slot in dict.fromkeys(x.tag for x in stores if x.tag not in read):
@@ -59,10 +68,14 @@ class Bypass:
         """Whether stores to this array may bypass the caches."""
         return slot in self._refusals
 
+    def is_refused(self, slot: Any) -> Vector:
+        """Whether an array that is covered is stored plainly in this call."""
+        return self._refusals[slot] != 0
+
     def head(self, slot: Any, start: Pointer, count: Vector) -> Vector:
         """How many of so many elements to write first, so that the rest starts a cache line."""
         shift = start.stored.itemsize.bit_length() - 1
-        pays = (self._refusals[slot] == 0) & (count >= _SHORTEST_RUN_BYTES >> shift)
+        pays = ~self.is_refused(slot) & (count >= _SHORTEST_RUN_BYTES >> shift)
         return select(pays, (-start.address() & (LINE_BYTES - 1)) >> shift, 0)
 
     def store(self, slot: Any, place: Pointer, value: Vector) -> None:

@@ -75,8 +75,8 @@ class Emitter:
         for row, column in (_row_and_column(x) for x in found if type(x) is e.Load):
             self._columns.setdefault(row, set()).add(column)
         self.statements = arrange(kernel.nest)
-        self._prefetcher = Prefetcher(kernel, self.statements)
         self.bypass = Bypass(function, kernel, function.integer(bypasses), self.bases)
+        self._prefetcher = Prefetcher(kernel, self.statements, self.bases, self.bypass)
         self._band: Band | None = None
         self.has_bands = False
 
@@ -220,7 +220,7 @@ class Emitter:
             with self.function.when(band.is_last):
                 self.block(loop.body[place + 1 :])
         else:
-            self._prefetcher.fetch(loop, self.position, self.bases, band)
+            self._prefetcher.fetch(loop, self.position, band)
             self.block(loop.body)
 
     def _start(self, x: Expr, loop: Loop) -> folds.Accumulator:

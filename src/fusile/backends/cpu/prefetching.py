@@ -1,17 +1,21 @@
 """Asking for memory before a kernel needs it.
 
-A core's own prefetcher loses track of walks down columns, and idles while a later pass over a row
-works from the cache. Intel's also stops at each page, but AMD's follows a plain stream best alone.
+A core's own prefetcher stops at each page, loses track of walks down columns, and idles while a
+later pass over a row works from the cache. Each of those leaves bandwidth unused. On AMD's cores, a
+stream is slowed by fetching it into the nearest cache, or by fetching what will only be written.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from fusile.backends.cpu.accesses import Position
 from fusile.backends.cpu.bands import Band
+from fusile.backends.cpu.bypassing import Bypass
 from fusile.backends.cpu.memory import FIRST_LEVEL, LINE_BYTES, SECOND_LEVEL, Pointer
+from fusile.backends.cpu.vectors import Vector
 from fusile.dims import Size, Symbol
 from fusile.dims.expression import terms_of
 from fusile.fusion import expressions as e
@@ -35,7 +39,14 @@ def _loops(statements: Sequence[Statement]) -> Iterator[Loop]:
 class Prefetcher:
     """Knows, for each loop of a kernel, which of its accesses stream through memory."""
 
-    def __init__(self, kernel: Kernel, statements: Sequence[Statement]) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        statements: Sequence[Statement],
+        bases: Mapping[Any, Pointer],
+        bypass: Bypass,
+    ) -> None:
+        self.bases, self.bypass = bases, bypass
         self.streams: dict[Loop, list[Expr]] = {}
         self.row = kernel.nest.variables[kernel.parallel - 1] if kernel.parallel else None
         # An array that several passes read is fetched a row ahead, by the last of them.
@@ -55,43 +66,45 @@ class Prefetcher:
         """What is broadcast along a shared loop is small, and stays in the cache."""
         return x.free.issuperset(kernel.nest.variables[: kernel.parallel])
 
-    def fetch(
-        self, loop: Loop, position: Position, bases: Mapping[Any, Pointer], band: Band | None
-    ) -> None:
+    def fetch(self, loop: Loop, position: Position, band: Band | None) -> None:
         """Write the prefetches for one iteration of a loop."""
-        lines, is_amd = 0, position.function.target.is_amd
+        function, lines = position.function, 0
         for x in self.streams.get(loop, ()) if position.lane is not None else ():
-            address, stride = x.sizes[0], position.stride(x.sizes[0])
+            stride = position.stride(x.sizes[0])
             if not isinstance(stride, int) or not 0 < stride <= UNROLLABLE:
                 continue
-            if is_amd and type(x) is e.Store:
-                continue
             lanes = position.active if isinstance(position.active, int) else position.lanes
-            span, place = stride * x.dtype.itemsize * lanes, position
-            step = _long_stride(address, loop.variable)
-            # How many bytes ahead to fetch, for each level of cache.
-            if band:
-                place, distances = band.in_next(position), {SECOND_LEVEL: 0}
-            elif loop.variable is not position.lane and step is not None:
-                distances = {FIRST_LEVEL: max(span, _AHEAD_IN_COLUMNS_BYTES)}
-            elif (
-                x in self.reread
-                and self.row
-                and (step := _long_stride(address, self.row)) is not None
-            ):
-                address, distances = address + step, {FIRST_LEVEL: 0}
-            elif is_amd:
-                distances = {}
-            elif len(self.streams[loop]) == 1:
-                # A lone stream cannot keep enough requests in flight from the nearest cache.
-                distances = {FIRST_LEVEL: _AHEAD_BYTES, SECOND_LEVEL: _FAR_BYTES}
-            else:
-                distances = {FIRST_LEVEL: _AHEAD_BYTES}
-            start = (bases[x.tag] + place.first(address)).to(dtypes.uint8)
-            for line in range(0, span, LINE_BYTES):
-                if (lines := lines + 1) <= _MOST_LINES:
+            span = stride * x.dtype.itemsize * lanes
+            offset, distances = self._ahead(x, loop, position, band, span)
+            start = (self.bases[x.tag] + offset).to(dtypes.uint8)
+            offsets = range(0, span, LINE_BYTES)[: max(_MOST_LINES - lines, 0)]
+            lines += len(offsets)
+            # A line that is to be written past the caches must not be in them.
+            depends = distances and self.bypass.covers(x.tag)
+            with function.when(self.bypass.is_refused(x.tag)) if depends else nullcontext():
+                for line in offsets:
                     for level, distance in distances.items():
                         (start + (line + distance)).prefetch(level)
+
+    def _ahead(
+        self, x: Expr, loop: Loop, position: Position, band: Band | None, span: int
+    ) -> tuple[Vector, dict[int, int]]:
+        """An element's offset, and for each level of cache how many bytes past it to fetch."""
+        address = x.sizes[0]
+        if band:
+            return band.in_next(position).first(address), {SECOND_LEVEL: 0}
+        if loop.variable is not position.lane and _long_stride(address, loop.variable) is not None:
+            return position.first(address), {FIRST_LEVEL: max(span, _AHEAD_IN_COLUMNS_BYTES)}
+        if x in self.reread and self.row and (step := _long_stride(address, self.row)) is not None:
+            return position.first(address + step), {FIRST_LEVEL: 0}
+        if position.function.target.is_amd:
+            distances = {} if type(x) is e.Store else {SECOND_LEVEL: _FAR_BYTES}
+        elif len(self.streams[loop]) == 1:
+            # A lone stream cannot keep enough requests in flight from the nearest cache.
+            distances = {FIRST_LEVEL: _AHEAD_BYTES, SECOND_LEVEL: _FAR_BYTES}
+        else:
+            distances = {FIRST_LEVEL: _AHEAD_BYTES}
+        return position.first(address), distances
 
 
 def _long_stride(address: Size, variable: Symbol) -> Size | None:
