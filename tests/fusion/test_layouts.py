@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fusile as fx
+from fusile.runtime.checking import checking
 
 generator = np.random.default_rng(0)
 
@@ -44,3 +45,18 @@ def test_a_few_very_long_rows_are_shared_among_threads():
     x = generator.standard_normal((8, 300_000), np.float32)
     assert kernels(scaled, x) == 1 < kernels(scaled, x[:3])
     np.testing.assert_array_equal(fx.jit(scaled)(x[:3]), scaled(x[:3]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("width", [5, 9, 10, 15, 16])
+def test_rows_that_are_longer_than_a_vector(width, dtype):
+    def function(x):
+        return x - x.max(axis=1, keepdims=True), x[::-1, 0] + x[::-1, 1] * x[::-1, 2], x.argmin(1)
+
+    jitted = fx.jit(function)
+    for rows in (64, 67, 8):
+        x = generator.integers(0, 99, (rows, width)).astype(dtype)
+        with checking():
+            for results in (jitted(x), jitted(x)):
+                for result, expected in zip(results, function(x)):
+                    np.testing.assert_array_equal(result, expected, strict=True)

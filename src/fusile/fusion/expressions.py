@@ -94,7 +94,7 @@ class Inside(Expr):
 
 
 class Apply(Expr):
-    """An elementwise primitive. ``tag`` is the primitive, its parameters and the backend's rule."""
+    """An elementwise primitive. ``tag`` is the primitive, its parameters and any unusual rule."""
 
     __slots__ = ()
 

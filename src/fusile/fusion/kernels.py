@@ -15,6 +15,7 @@ from fusile.fusion.chunks import split_reductions
 from fusile.fusion.epilogues import TILE_STRIDE
 from fusile.fusion.expressions import Buffer, Expr, Failure, Slot, extent
 from fusile.fusion.loops import SHORT, SHORT_ROW, UNROLLABLE, Tuning
+from fusile.fusion.ranges import narrow_integers
 from fusile.fusion.steps import TILE, Nest
 from fusile.fusion.tiling import tile_transposes
 from fusile.fusion.unrolling import unroll, unroll_reductions
@@ -183,7 +184,7 @@ class _Renamer:
 
 
 def _parameterized(choice: Choice, tuning: Tuning, in_template: bool = False) -> KernelCall:
-    nest = choice.nest
+    nest = narrow_integers(choice.nest)
     renamer = _Renamer(tuning, nest.variables if in_template else nest.variables[: choice.parallel])
     variables = tuple(map(renamer.variable, nest.variables))
     stores = tuple(e.transform(nest.stores, renamer.expression))

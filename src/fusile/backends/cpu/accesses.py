@@ -144,13 +144,12 @@ class Position:
         if span == stride and base.dtype.itemsize == 1:
             return columns_of(start.load(lanes * stride), stride)
         # The last vector is moved back, so that it ends on the last element that surely exists.
-        back = stride - span
-        pieces = [(start + piece * lanes).load(lanes) for piece in range(stride - 1)]
-        last = (start + ((stride - 1) * lanes - back)).load(lanes)
-        pieces.append(
-            last.shuffle([(lane + back) % lanes for lane in range(lanes)]) if back else last
-        )
-        return columns_of(join(pieces), stride)
+        count = (lanes - 1) * stride + span
+        whole, back = (count - 1) // lanes, -count % lanes
+        pieces = [(start + piece * lanes).load(lanes) for piece in range(whole)]
+        last = (start + (count - lanes)).load(lanes)
+        last = last.shuffle([(lane + back) % lanes for lane in range(lanes)]) if back else last
+        return columns_of(join(pieces + [last] * (stride - whole)), stride)
 
     def store(
         self,

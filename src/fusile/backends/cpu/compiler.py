@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING
 
+from fusile.backends.cpu.inline import Inline, is_builtin
 from fusile.backends.cpu.program import CompiledProgram
 from fusile.backends.cpu.target import host_target
 from fusile.fusion.groups import Kind
@@ -39,11 +40,14 @@ def compile_graph(backend: CpuBackend, graph: Graph, options: Options) -> Compil
     def is_template(node: Node) -> bool:
         return node.primitive in _TEMPLATES and kind_of(node) is Kind.TEMPLATE
 
+    def unusual_rule_of(node: Node) -> Inline | None:
+        return None if is_builtin(node.primitive, rule_of(node)) else rule_of(node)
+
     tuning = Tuning(host_target().vector_bytes, options.specialize)
     graph = simplify(fold_constants(graph))
     # The steps of a search depend on the length, and only a traced length may shape a kernel.
     graph = expand_searches(graph) if options.specialize else graph
     if any(map(is_template, graph.nodes)):
         graph = expand_contractions(recognize_attention(graph, is_template), is_template)
-    plan = fuse(graph, kind_of, rule_of, tuning, options.donated, options.renewed)
+    plan = fuse(graph, kind_of, unusual_rule_of, tuning, options.donated, options.renewed)
     return CompiledProgram(backend, plan, graph.output_specs, tuning)

@@ -51,3 +51,10 @@ def inline(primitive: Primitive, dtypes: Iterable[Any] | None = None) -> Callabl
 def builtin_emitter(primitive: Primitive) -> Callable[..., Any]:
     """The function on vectors that this backend came with for an elementwise primitive."""
     return table.rules["cpu", primitive][-1].function.emit  # type: ignore[attr-defined]
+
+
+def is_builtin(primitive: Primitive, inline_rule: Inline | None) -> bool:
+    """Whether a rule is the one behind :func:`builtin_emitter`."""
+    return any(
+        first.function is inline_rule for first in table.rules.get(("cpu", primitive), [])[-1:]
+    )

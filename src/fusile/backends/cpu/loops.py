@@ -293,16 +293,18 @@ class Emitter:
     def _load(self, x: Expr) -> Vector:
         position, base, (address, *guards) = self._addressed(x), self.bases[x.tag], x.sizes
         stride = position.stride(address)
+        row, column = _row_and_column(x)
         if (
             not isinstance(stride, int)
-            or not 2 <= abs(stride) <= min(UNROLLABLE, position.lanes)
+            or not 2 <= abs(stride) <= UNROLLABLE
+            # Of rows that are longer than a vector, a few columns are sooner picked one by one.
+            or abs(stride) > position.lanes * len(self._columns[row])
             or not position.reaches_rows_whole(base, stride)
             or x.binds
             or position.conditions(guards)[1] is not None
         ):
             return position.load(base, address, guards)
         # Short rows are loaded whole, once for all the loads that pick their columns.
-        row, column = _row_and_column(x)
         first = min(other for other in self._columns[row] if column - other < abs(stride))
         key: Any = (row, first)
         if key not in self.values:
