@@ -2,7 +2,7 @@
 
 A core's own prefetcher stops at each page, loses track of walks down columns, and idles while a
 later pass over a row works from the cache. Each of those leaves bandwidth unused. On AMD's cores, a
-stream is slowed by fetching it into the nearest cache, or by fetching what will only be written.
+stream is slowed by fetching it into the nearest cache.
 """
 
 from __future__ import annotations
@@ -98,7 +98,7 @@ class Prefetcher:
         if x in self.reread and self.row and (step := _long_stride(address, self.row)) is not None:
             return position.first(address + step), {FIRST_LEVEL: 0}
         if position.function.target.is_amd:
-            distances = {} if type(x) is e.Store else {SECOND_LEVEL: _FAR_BYTES}
+            distances = {SECOND_LEVEL: _FAR_BYTES}
         elif len(self.streams[loop]) == 1:
             # A lone stream cannot keep enough requests in flight from the nearest cache.
             distances = {FIRST_LEVEL: _AHEAD_BYTES, SECOND_LEVEL: _FAR_BYTES}
