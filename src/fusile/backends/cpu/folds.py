@@ -13,6 +13,8 @@ from fusile.fusion.expressions import ArgReduce, Expr, Scan
 from fusile.ir import DType, dtypes
 
 Combine = Callable[[Vector, Vector], Vector]
+# A value and its place.
+_Rival = tuple[Vector, Vector]
 
 
 def identity(operator: str, dtype: DType) -> Any:
@@ -115,17 +117,26 @@ class Best(Accumulator):
         self.state.append(self.place)
 
     def add(self, value: Vector, mask: Vector | None, index: Vector) -> None:
+        value = select(mask, value, self.start) if self.along and mask is not None else value
         pieces = value.split(self.lanes) if self.along else [value.splat(self.lanes)]
-        masks = mask.split(self.lanes) if self.along and mask is not None else []
-        for number, piece in enumerate(pieces):
-            best = self.total.value
-            better = ~(piece <= best if self.operator == "maximum" else piece >= best)
-            if self.dtype.kind == "f":
-                better &= best == best
-            if masks:
-                better &= masks[number]
-            self.total.value = select(better, piece, best)
-            self.place.value = select(better, index + number * self.lanes, self.place.value)
+        # The pieces first compete among themselves, which need not wait for the steps before.
+        narrow = np.dtype(f"i{max(self.dtype.itemsize, 2)}")
+        rivals = [
+            (piece, value.function.constant(number * self.lanes, narrow))
+            for number, piece in enumerate(pieces)
+        ]
+        while len(rivals) > 1:
+            rivals = list(map(self._winner, rivals[::2], rivals[1::2]))
+        [(piece, offset)] = rivals
+        self.total.value, self.place.value = self._winner(
+            (self.total.value, self.place.value), (piece, index + offset.to(dtypes.int64))
+        )
+
+    def _winner(self, early: _Rival, late: _Rival) -> _Rival:
+        wins = ~(late[0] <= early[0] if self.operator == "maximum" else late[0] >= early[0])
+        if self.dtype.kind == "f":
+            wins &= early[0] == early[0]
+        return select(wins, late[0], early[0]), select(wins, late[1], early[1])
 
     def finish(self) -> Vector:
         best, place = self.total.finish(), self.place.finish()
