@@ -1,8 +1,8 @@
 """Asking for memory before a kernel needs it.
 
 A core's own prefetcher stops at each page, loses track of walks down columns, and idles while a
-later pass over a row works from the cache. Each of those leaves bandwidth unused. On AMD's cores, a
-stream is slowed by fetching it into the nearest cache.
+later pass over a row works from the cache. Each of those leaves bandwidth unused. AMD's follows a
+plain stream best alone, and any stream is slowed there by fetching it into the nearest cache.
 """
 
 from __future__ import annotations
@@ -98,7 +98,9 @@ class Prefetcher:
         if x in self.reread and self.row and (step := _long_stride(address, self.row)) is not None:
             return position.first(address + step), {FIRST_LEVEL: 0}
         if position.function.target.is_amd:
-            distances = {SECOND_LEVEL: _FAR_BYTES}
+            # One dense run, or whole rows that are folded one after another.
+            is_plain = position.stride(address) == 1 and len(x.free) <= 1 + bool(loop.folds)
+            distances = {} if is_plain else {SECOND_LEVEL: _FAR_BYTES}
         elif len(self.streams[loop]) == 1:
             # A lone stream cannot keep enough requests in flight from the nearest cache.
             distances = {FIRST_LEVEL: _AHEAD_BYTES, SECOND_LEVEL: _FAR_BYTES}

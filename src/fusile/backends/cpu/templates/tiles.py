@@ -163,8 +163,10 @@ class _Tile:
         is_edge = self.vectors < _widths(target)[0]
         # Few rows do little with each line of the panel, so they would wait for it.
         is_low = self.rows < ROWS[0]
-        dense = (_DOWN_PANEL_ON_AMD if target.is_amd else _NEAR) if is_low else None
-        strided = _ALONG_ROW_ON_AMD if target.is_amd else dense
+        dense = strided = _NEAR if is_low else None
+        if target.is_amd:
+            widens = self.arithmetic.right.itemsize * self.arithmetic.depth < item
+            dense, strided = _DOWN_PANEL_ON_AMD if is_low and widens else None, _ALONG_ROW_ON_AMD
         done: Vector | int = 0
         if self.arithmetic.depth == 1:
             # A narrow tile often reads the edge of a whole panel.
