@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fusile.dims import Size, Symbol, product
-from fusile.dims.expression import Call, Monomial, from_terms, sorted_terms
+from fusile.dims.expression import Call, Monomial, from_terms, sorted_terms, terms_of
 from fusile.fusion import expressions as e
 from fusile.fusion import loops
 from fusile.fusion.chunks import split_reductions
@@ -123,6 +123,7 @@ class _Renamer:
         self.variables: dict[Symbol, Symbol] = {}
         self.parameters: dict[tuple[Any, Size], Symbol] = {}
         self.slots: dict[Slot, Slot] = {}
+        self.rows: dict[tuple[Any, Size], list[int]] = {}
 
     def parameter(self, role: Any, value: Size, literal_up_to: int) -> Size:
         if isinstance(value, int) and abs(value) <= literal_up_to:
@@ -166,6 +167,22 @@ class _Renamer:
         right = atom.right if divides else self.size(atom.right, (atom, "right"))
         return Call(atom.function, self.size(atom.left, (atom, "left")), right).dim
 
+    def _column(self, x: Expr) -> int:
+        """How far a load is from an earlier one of the same short row, which shares its offset."""
+        if type(x) is not e.Load:
+            return 0
+        strides = (loops.stride_of(x.sizes[0], v) for v in e.variables_of(x.sizes[0]))
+        width = max(
+            (abs(s) for s in strides if isinstance(s, int) and abs(s) <= UNROLLABLE), default=0
+        )
+        offset = terms_of(x.sizes[0]).get((), 0)
+        earlier = self.rows.setdefault((x.tag, x.sizes[0] - offset), [])
+        for first in earlier:
+            if abs(offset - first) < width:
+                return offset - first
+        earlier.append(offset)
+        return 0
+
     def expression(self, x: Expr, operands: list[Expr]) -> Expr:
         tag = x.tag
         if type(tag) is Slot:
@@ -177,8 +194,10 @@ class _Renamer:
         if type(x) is e.Checked:
             is_narrow = self.tuning.specialize and x.operands[0].dtype.itemsize <= 4
             literal_up_to = 2**31 - 1 if is_narrow else -1
+        columns = [self._column(x), *[0] * len(x.sizes)]
         sizes = tuple(
-            self.size(size, (x.tag, place), literal_up_to) for place, size in enumerate(x.sizes)
+            self.size(size - column, (x.tag, place), literal_up_to) + column
+            for place, (size, column) in enumerate(zip(x.sizes, columns))
         )
         return type(x)(x.dtype, tuple(operands), sizes, tuple(map(self.variable, x.binds)), tag)
 

@@ -179,7 +179,8 @@ class Position:
                 first = piece * rows.lanes
                 start = base + self.first(address) + first
                 if mask is None:
-                    store_whole(start, rows)
+                    # LLVM only recognises the shuffle of pixels right beside a plain store.
+                    (store_whole if base.dtype.itemsize > 1 else Pointer.store)(start, rows)
                 else:
                     remaining = self.active * count - first
                     start.store(rows, self.function.first_lanes(remaining, rows.lanes))

@@ -154,7 +154,9 @@ class Emitter:
             self._band, self.has_bands = None, True
             return
         guards = [] if is_scan else _lane_guards(loop)
-        aligned = self._store_to_align(loop) if multiple < lanes else None
+        aligned = (
+            self._store_to_align(loop) if multiple < lanes and not isinstance(count, int) else None
+        )
         if not guards and aligned is None:
             return self._vector_range(loop, start, stop, multiple)
         # Between the places where a guard of a pad or a concatenation flips, all lanes agree on it.
