@@ -46,6 +46,15 @@ def test_folds_match_numpy(name, dtype, banded):
     assert banded
 
 
+def test_a_fold_over_axes_on_both_sides_of_a_kept_one(banded):
+    jitted = fx.jit(lambda x: x.sum(axis=(0, 2)))
+    for shape in [(30, 7, 45, 130), (40, 2, 3, 2100), (13, 3, 0, 70), (3, 2, 300, 17)]:
+        x = generator.integers(-50, 50, shape).astype(np.float32)
+        with checking():
+            np.testing.assert_array_equal(jitted(x), x.sum(axis=(0, 2)))
+    assert banded
+
+
 def test_no_rows_give_the_identity():
     jitted = fx.jit(lambda x: (x.sum(axis=0), x.prod(axis=0)))
     for rows in (40, 50, 0):

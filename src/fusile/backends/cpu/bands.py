@@ -15,6 +15,7 @@ from fusile.backends.cpu.accesses import Position
 from fusile.backends.cpu.builder import Variable
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.vectors import Vector, select
+from fusile.dims import product
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import extent
 from fusile.fusion.kernels import Kernel
@@ -29,24 +30,30 @@ _MOST_LANES = 256
 _MOST_FOLDS = 8
 
 
+def _nested(loop: Loop) -> list[Loop]:
+    """The loop and those inside it, for as long as there is just one."""
+    inner = [statement for statement in loop.body if isinstance(statement, Loop)]
+    return [loop, *_nested(inner[0])] if len(inner) == 1 else [loop]
+
+
 def rows_under(loop: Loop, kernel: Kernel) -> Loop | None:
     """The one loop inside a loop along columns, if it folds rows that may come from memory."""
-    inner = [statement for statement in loop.body if isinstance(statement, Loop)]
-    if not kernel.streams or len(inner) != 1 or isinstance(extent(loop.variable), int):
+    shared, inner = kernel.nest.variables[: kernel.parallel], _nested(loop)[1:]
+    if not kernel.streams or not inner or loop.variable not in shared:
         return None
-    [rows], shared = inner, kernel.nest.variables[: kernel.parallel]
-    count = extent(rows.variable)
+    rows, count = inner[0], product(extent(each.variable) for each in inner)
     if (
-        loop.variable not in shared
-        or not rows.is_leaf
+        not inner[-1].is_leaf
         or not 0 < len(rows.folds) <= _MOST_FOLDS
+        or any(each.folds for each in inner[1:])
+        or not set(e.variables_of(count)).issubset(set(shared) - {loop.variable})
         or (isinstance(count, int) and count <= UNROLLABLE)
         # What comes before the rows is repeated for each band.
         or any(type(x) is e.Store for x in loop.body[: loop.body.index(rows)])
     ):
         return None
-    streams = (x for x in rows.body if type(x) is e.Load and x.free.issuperset(shared))
-    strides = ([stride_of(x.sizes[0], y.variable) for y in (loop, rows)] for x in streams)
+    streams = (x for x in inner[-1].body if type(x) is e.Load and x.free.issuperset(shared))
+    strides = ([stride_of(x.sizes[0], y.variable) for y in (loop, inner[-1])] for x in streams)
     is_far = any(across == 1 and not isinstance(down, int | None) for across, down in strides)
     return rows if is_far else None
 
@@ -63,6 +70,9 @@ class Band:
         """Write the body of the loops over strips and bands."""
         function, count = position.function, position.first(extent(self.rows.variable))
         height = (function.integer(_ELEMENTS) // (stop - start).larger(1)).larger(_ROWS)
+        # A fold over several axes has so many rows for each step along the first.
+        each = position.first(product(extent(loop.variable) for loop in _nested(self.rows)[1:]))
+        height = (height // each.larger(1)).larger(1)
         with (
             function.loop(start, stop, STRIP_COLUMNS) as self.first,
             function.loop(0, count.larger(1), height) as self.top,

@@ -131,6 +131,8 @@ class Pointer:
                 stored.itemsize.bit_length() - 1
             )
             return self.gather(select(mask, offsets.to(dtypes.int64), idle))
+        if function.target.is_amd and "avx512f" in function.target.features and stored.itemsize > 2:
+            return self._gather_by_lane(offsets)
         kind = llvm_type(stored, lanes)
         pointers = function.pure(f"getelementptr {element_type(stored)}, {self}, {offsets}")
         callee = f"llvm.masked.gather.{mangled(stored, lanes)}.v{lanes}p0"
@@ -143,6 +145,17 @@ class Pointer:
         ]
         text = function.emit(function.call_text(kind, callee, operands))
         return Vector(function, text, stored, lanes).to(self.dtype)
+
+    def _gather_by_lane(self, offsets: Vector) -> Vector:
+        """AMD's gather instruction is twice as slow as plain loads, where these miss the cache."""
+        function = self.function
+        staging = function.stack(offsets.dtype, offsets.lanes)
+        staging.store(offsets)
+        staging, result = staging.opaque(), function.constant(0, self.dtype, offsets.lanes)
+        for lane in range(offsets.lanes):
+            offset = (staging + lane).load().to(dtypes.int64)
+            result = result.with_lane(lane, (self + offset).load())
+        return result
 
     def scatter(self, offsets: Vector, value: Vector, mask: Vector | None = None) -> None:
         """Write each lane at its offset, in order."""
