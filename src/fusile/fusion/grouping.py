@@ -136,7 +136,8 @@ class Grouping:
 
     def _place_template(self, node: Node) -> None:
         arrays = node.inputs[:3] if node.primitive is p.attention else node.inputs
-        self.stored.update(peel(x, casts=node.primitive is p.matmul) for x in arrays)
+        casts = node.primitive is p.matmul or node.spec.dtype.kind == "i"
+        self.stored.update(peel(x, casts) for x in arrays)
         self._new_group("template", node)
         if node.primitive is p.attention:
             query, key = node.inputs[0].spec.shape, node.inputs[1].spec.shape

@@ -34,9 +34,11 @@ class Operands:
         """A template's operands, and the order of its result's axes if that is not row-major."""
         rank = node.spec.ndim
         order: Sequence[int] | None = None
+        is_integer = node.spec.dtype.kind == "i"
+        inputs = list(map(_before_cast, node.inputs)) if is_integer else node.inputs
         if node.primitive is p.conv:
             order = [0, *range(2, rank), 1]
-            operands = [self._strided(node.inputs[0], order), self._filters(node, order)]
+            operands = [self._strided(inputs[0], order), self._filters(node, inputs[1], order)]
         elif node.primitive is p.attention:
             inner = list(range(rank))
             arrays = self._regrouped(node.inputs[:3])
@@ -48,8 +50,8 @@ class Operands:
                     inner[:-1], key=lambda axis: -abs(estimate(operands[0].strides[axis]))
                 )
                 order = [*outer, rank - 1]
-        elif node.spec.dtype.kind == "i":
-            operands = [self._strided(_before_cast(x)) for x in node.inputs]
+        elif is_integer:
+            operands = [self._strided(x) for x in inputs]
         else:
             operands = [self._strided(x) for x in self._regrouped(node.inputs)]
         return operands, order
@@ -114,9 +116,8 @@ class Operands:
                     ]
         return operands
 
-    def _filters(self, convolution: Node, order: Sequence[int]) -> Placement:
+    def _filters(self, convolution: Node, node: Node, order: Sequence[int]) -> Placement:
         """A convolution's weights: constants to be packed, or else dense and channels-last."""
-        node = convolution.inputs[1]
         if is_depthwise(convolution):
             return self._copy(node, [*range(1, len(order)), 0])
         placement, wanted = self._strided(node), Placement.dense(node, order).strides

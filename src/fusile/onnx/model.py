@@ -231,7 +231,9 @@ class Model:
     def _run(self, outputs: tuple[str, ...], given: dict[str, values.Item]) -> list[Any]:
         constants = self._graph.constants
         nodes = rewrites.needed(self._graph.nodes, outputs)
-        nodes = rewrites.fold_batch_norms(nodes, outputs, constants.keys() - given.keys())
+        fixed = constants.keys() - given.keys()
+        nodes = rewrites.fold_batch_norms(nodes, outputs, fixed)
+        nodes = rewrites.join_dequantized_products(nodes, outputs, fixed)
         nodes = rewrites.join_log_sum_exp(nodes, outputs)
         ports = {name: self._ports.get(name) or Port(name) for name in given}
         frame = Frame(self._library, constants | unify_sizes(given, ports, self._strict))

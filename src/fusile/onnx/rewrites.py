@@ -64,6 +64,41 @@ def join_log_sum_exp(nodes: list[Node], outputs: Sequence[str]) -> list[Node]:
     return needed(result, outputs)
 
 
+def join_dequantized_products(
+    nodes: list[Node], outputs: Sequence[str], constants: Collection[str]
+) -> list[Node]:
+    """Make one operator of a product and the nodes that dequantise its input and its weights."""
+    makers = {node.outputs[0]: node for node in nodes if _is_plain_dequantize(node)}
+    if not makers:
+        return nodes
+    fixed = {"", *constants, *(node.outputs[0] for node in nodes if node.op == "Constant")}
+    result = []
+    for node in nodes:
+        left, right = map(makers.get, (*node.inputs, "", "")[:2])
+        if (
+            left
+            and right
+            and _is_plain_product(node)
+            and fixed >= {*left.inputs[1:], *right.inputs}
+        ):
+            inputs = (*(*left.inputs, "")[:3], *(*right.inputs, "")[:3], *node.inputs[2:])
+            parts = {"parts": (left, right, node)}
+            node = Node("fusile.ProductOfDequantized", node.name, inputs, node.outputs, parts, 1)
+        result.append(node)
+    return needed(result, outputs)
+
+
+def _is_plain_dequantize(node: Node) -> bool:
+    others = (value for name, value in node.attributes.items() if name != "axis")
+    return node.op == "DequantizeLinear" and len(node.inputs) in (2, 3) and not any(others)
+
+
+def _is_plain_product(node: Node) -> bool:
+    usual = {"alpha": 1.0, "beta": 1.0, "transA": 0}
+    is_usual = all(node.attributes.get(name, value) == value for name, value in usual.items())
+    return node.op in ("Conv", "MatMul", "Gemm") and is_usual
+
+
 def _is_plain_batch_norm(node: Node) -> bool:
     return (
         node.op == "BatchNormalization"

@@ -206,11 +206,23 @@ def holds(*sizes: Size) -> bool:
     return all(require(as_size(size), ">=") for size in sizes)
 
 
-def is_zero(x: Array) -> bool:
-    """Whether an array is a constant of zeros."""
+def _literal_under(x: Array) -> Literal | None:
     value = read(x)
-    is_constant = value.primitive in (primitives.constant, primitives.full) and value.data is None
-    return is_constant and not value.params["value"].array.any()
+    while value.data is None and value.primitive in (primitives.reshape, primitives.transpose):
+        value = value.inputs[0]
+    is_literal = value.primitive in (primitives.constant, primitives.full) and value.data is None
+    return value.params["value"] if is_literal else None
+
+
+def is_constant(x: Array) -> bool:
+    """Whether an array is a constant, perhaps reshaped or transposed."""
+    return _literal_under(x) is not None
+
+
+def is_zero(x: Array, zero: int = 0) -> bool:
+    """Whether an array is a constant that holds nothing but ``zero``."""
+    literal = _literal_under(x)
+    return literal is not None and bool((literal.array == zero).all())
 
 
 def is_open(item: Item) -> bool:

@@ -95,14 +95,17 @@ class _Builder:
 
     def contract(self, node: Node) -> Node:
         is_float = node.spec.dtype.kind == "f"
+        if node.spec.dtype == dtypes.int32:
+            node = with_inputs(node, [node.inputs[0], self._as_bytes(node.inputs[1])])
+        has_tiles = is_float or all(_is_packing_cast(peel(x)) for x in node.inputs)
         if node.primitive is p.conv:
             (filters, inputs, *_), groups = node.inputs[1].spec.shape, node.params["groups"]
-            if is_float and (inputs != 1 or groups == 1):
+            if has_tiles and (inputs != 1 or groups == 1) and (is_float or not _is_short(filters)):
                 return node
             # With few channels, vectors do better along the pixels.
             many = isinstance(filters, int) and filters >= _MANY_CHANNELS
             return self._depthwise(node) if is_float and many else self._conv(node)
-        if not is_float and not all(_is_packing_cast(peel(x)) for x in node.inputs):
+        if not has_tiles:
             return self._matmul(node)
         if is_float and _has_few_columns(node) and _is_wide_transpose(node.inputs[0]):
             return self._as_few_rows(node)
@@ -113,6 +116,15 @@ class _Builder:
         if thin or depth == 1:
             return self._matmul(node)
         return self._in_parts(node) if is_float and _is_deep(node) else node
+
+    def _as_bytes(self, x: Node) -> Node:
+        """A constant of small integers as a cast of bytes, which folding may have made it from."""
+        for dtype in (dtypes.int8, dtypes.uint8) if x.primitive is p.constant else ():
+            narrow = x.params["value"].array.astype(dtype)
+            if (narrow == x.params["value"].array).all():
+                codes = self.make(p.constant, value=Literal(narrow))
+                return self.make(p.convert, codes, dtype=x.spec.dtype)
+        return x
 
     def _as_few_rows(self, node: Node) -> Node:
         """``a.T @ b`` as ``(b.T @ a).T``, which reads ``a`` along its long rows."""

@@ -9,6 +9,7 @@ from fusile.onnx.ops import (  # noqa: F401
     convolution,
     fused_attention,
     indexing,
+    integer_products,
     linear,
     normalization,
     quantization,

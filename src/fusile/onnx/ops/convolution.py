@@ -8,10 +8,10 @@ from typing import Any
 
 from fusile import ops as xp
 from fusile.dims import as_size
-from fusile.ir import dtypes, primitives
+from fusile.ir import primitives
 from fusile.lazy.array import Array, bind
 from fusile.onnx.interpreter import Call
-from fusile.onnx.ops.common import along, choose, larger, narrow, positions, surround, widened
+from fusile.onnx.ops.common import choose, larger, narrow, positions, surround, widened
 from fusile.onnx.ops.indexing import scatter
 from fusile.onnx.table import lowers
 from fusile.onnx.values import Integers, Size, Sizes
@@ -246,24 +246,3 @@ def columns_to_image(
     for axis, (size, (before, _)) in enumerate(zip(image_shape, grid.padding)):
         image = narrow(image, axis, before, size)
     return xp.moveaxis(image, (-2, -1), (0, 1))
-
-
-@lowers("ConvInteger")
-def conv_integer(
-    x: Array,
-    weight: Array,
-    x_zero: Array | None = None,
-    weight_zero: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = None,
-    group: int = 1,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Array:
-    x, weight = cast(x, dtypes.int32), cast(weight, dtypes.int32)
-    x = x if x_zero is None else x - along(x_zero, 1, x.ndim)
-    weight = weight if weight_zero is None else weight - along(weight_zero, 0, weight.ndim)
-    grid = Geometry(x.shape[2:], weight.shape[2:], strides, dilations, pads, auto_pad)
-    return convolution.conv(x, weight, None, grid.strides, grid.padding, grid.dilations, group)

@@ -19,7 +19,7 @@ from fusile.onnx.ops.attention import (
 )
 from fusile.onnx.ops.common import along, larger, narrow, positions, surround, take, widened
 from fusile.onnx.ops.indexing import tensor_scatter
-from fusile.onnx.ops.quantization import matmul_integer_to_float
+from fusile.onnx.ops.integer_products import matmul_integer_to_float
 from fusile.onnx.ops.slicing import pieces
 from fusile.onnx.table import lowers
 from fusile.onnx.values import Size, Sizes

@@ -1,4 +1,4 @@
-"""Quantised tensors, and the products that work on them."""
+"""Quantised tensors: making them, reading them, and what works on their real values."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from fusile.ir import DType, dtypes
 from fusile.lazy.array import Array
 from fusile.onnx import values
 from fusile.onnx.errors import UnsupportedError
+from fusile.onnx.interpreter import Call
 from fusile.onnx.ops.arithmetic import converted
 from fusile.onnx.ops.common import (
     along,
@@ -21,7 +22,6 @@ from fusile.onnx.ops.common import (
     take,
     widened,
 )
-from fusile.onnx.ops.convolution import Ints, conv_integer
 from fusile.onnx.ops.indexing import gather_
 from fusile.onnx.ops.normalization import embed_layer_norm
 from fusile.onnx.table import lowers
@@ -39,7 +39,7 @@ def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
     return repeated(parameter, axis_of(axis, x.ndim), block_size, x.shape[axis])
 
 
-def _rounded(x: Array, zero: Array | int, dtype: DType) -> Array:
+def rounded(x: Array, zero: Array | int, dtype: DType) -> Array:
     """The nearest integers, shifted and held to a dtype's range."""
     if dtype.kind not in "iu":
         raise UnsupportedError(f"fusile does not quantise to the dtype {dtype}")
@@ -64,7 +64,7 @@ def quantize(
     exact = dtype_for(precision) if precision else scale.dtype
     exact = exact if dtypes.kind(exact) == "f" else dtypes.float64
     ratio = cast(x, exact) / cast(_spread(scale, x, axis, block_size), exact)
-    return _rounded(ratio, 0 if zero is None else _spread(zero, x, axis, block_size), dtype)
+    return rounded(ratio, 0 if zero is None else _spread(zero, x, axis, block_size), dtype)
 
 
 @lowers("DequantizeLinear", "com.microsoft.DequantizeLinear")
@@ -95,97 +95,35 @@ def _as_floats(x: Item) -> Array:
 def dynamic_quantize(x: Array) -> tuple[Array, Array, Array]:
     low, high = xp.minimum(xp.min(x), 0), xp.maximum(xp.max(x), 0)
     scale = xp.where(high == low, 1, (high - low) / 255)
-    zero = _rounded(-low / scale, 0, dtypes.uint8)
-    return _rounded(x / scale, zero, dtypes.uint8), scale, zero
+    zero = rounded(-low / scale, 0, dtypes.uint8)
+    return rounded(x / scale, zero, dtypes.uint8), scale, zero
 
 
-def _for_rows(parameter: Array) -> Array:
-    """A parameter of a left operand: a vector holds one value for each row."""
-    return along(parameter, 0, 2) if parameter.ndim == 1 else parameter
-
-
-@lowers("MatMulInteger")
-def matmul_integer(
-    a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
-) -> Array:
-    left, right = cast(a, dtypes.int32), cast(b, dtypes.int32)
-    if min(a.ndim, b.ndim) < 2:
-        left = left if a_zero is None else left - scalar(a_zero)
-        return left @ (right if b_zero is None else right - b_zero)
-    # The product runs on the 8-bit operands as they are; the zero points come in through sums.
-    y = left @ right
-    if a_zero is not None:
-        y = y - _for_rows(a_zero) * xp.sum(right, axis=-2, keepdims=True, dtype=dtypes.int32)
-    if b_zero is not None and not values.is_zero(b_zero):
-        sums = xp.sum(left, axis=-1, keepdims=True, dtype=dtypes.int32)
-        if a_zero is not None:
-            sums = sums - cast(_for_rows(a_zero), dtypes.int32) * a.shape[-1]
-        y = y - sums * b_zero
-    return y
-
-
-@lowers("QLinearMatMul")
-def quantized_matmul(
+@lowers("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
+def quantized_arithmetic(
     a: Array,
     a_scale: Array,
-    a_zero: Array,
+    a_zero: Array | None,
     b: Array,
     b_scale: Array,
-    b_zero: Array,
+    b_zero: Array | None,
     y_scale: Array,
-    y_zero: Array,
-) -> Array:
-    product = cast(matmul_integer(a, b, a_zero, b_zero), dtypes.float32)
-    factor = widened(_for_rows(a_scale)) * b_scale / _for_rows(y_scale)
-    return _rounded(product * factor, _for_rows(y_zero), y_zero.dtype)
-
-
-@lowers("QLinearConv")
-def quantized_conv(
-    x: Array,
-    x_scale: Array,
-    x_zero: Array,
-    weight: Array,
-    weight_scale: Array,
-    weight_zero: Array,
-    y_scale: Array,
-    y_zero: Array,
-    bias: Array | None = None,
+    y_zero: Array | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = None,
-    group: int = 1,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    call: Call,
 ) -> Array:
-    where = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
-    y = conv_integer(x, weight, x_zero, weight_zero, group=group, **where)  # type: ignore[arg-type]
-    y = y if bias is None else y + along(bias, 1, y.ndim)
-    factor = along(x_scale * weight_scale / y_scale, 1, y.ndim)
-    return _rounded(cast(y, dtypes.float32) * factor, scalar(y_zero), y_zero.dtype)
+    left, right = dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)
+    y = left + right if call.node.op.endswith("Add") else left * right
+    return rounded(y / scalar(y_scale), 0 if y_zero is None else scalar(y_zero), a.dtype)
 
 
-@lowers("com.microsoft.MatMulIntegerToFloat")
-def matmul_integer_to_float(
-    a: Array,
-    b: Array,
-    a_scale: Array,
-    b_scale: Array,
-    a_zero: Array | None = None,
-    b_zero: Array | None = None,
-    bias: Array | None = None,
+@lowers("com.microsoft.QLinearGlobalAveragePool")
+def quantized_global_average(
+    x: Array, scale: Array, zero: Array, y_scale: Array, y_zero: Array, *, channels_last: int = 0
 ) -> Array:
-    y = cast(matmul_integer(a, b, a_zero, b_zero), dtypes.float32) * (a_scale * b_scale)
-    return cast(y if bias is None else y + bias, a_scale.dtype)
-
-
-@lowers("com.microsoft.DynamicQuantizeMatMul")
-def dynamic_quantize_matmul(
-    a: Array, b: Array, b_scale: Array, b_zero: Array | None = None, bias: Array | None = None
-) -> Array:
-    codes, a_scale, a_zero = dynamic_quantize(a)
-    return matmul_integer_to_float(codes, b, a_scale, b_scale, a_zero, b_zero, bias)
+    space = tuple(range(1, x.ndim - 1) if channels_last else range(2, x.ndim))
+    mean = xp.mean(dequantize(x, scale, zero), axis=space, keepdims=True)
+    return quantize(mean, y_scale, y_zero)
 
 
 @lowers("com.microsoft.QEmbedLayerNormalization")

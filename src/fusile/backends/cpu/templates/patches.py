@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from fusile.backends.cpu.builder import Module
+from fusile.backends.cpu.conversions import convert
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.packing import clear, copy_run
 from fusile.backends.cpu.templates.parameters import load_fields, quotient_and_remainder
@@ -56,10 +57,10 @@ def spatial_axes(step: TemplateStep) -> list[Size]:
     ]
 
 
-def patches_module(target: Target, dtype: DType, rank: int) -> Module:
+def patches_module(target: Target, stored: DType, dtype: DType, rank: int) -> Module:
     """``routine(destination, stride, input, geometry, first pixel, pixels, start, length)``."""
     module, word = Module(target), dtypes.int64
-    function = module.function("routine", [dtype], word, [dtype], [word], word, word, word, word)
+    function = module.function("routine", [dtype], word, [stored], [word], word, word, word, word)
     destination, stride, images, parameters, first_pixel, pixels, start, length = function.arguments
     geometry, parameters = load_fields(Geometry, parameters)
     axes = []
@@ -106,9 +107,9 @@ def patches_module(target: Target, dtype: DType, rank: int) -> Module:
                 inside = (column >= 0) & (column + geometry.run_taps <= width)
                 with function.when(inside):
                     with function.loop(low, whole, lanes) as index:
-                        (row + index).store((source + index).load(lanes))
+                        (row + index).store(convert((source + index).load(lanes), dtype))
                     with function.when(whole < high):
-                        (row + whole).store((source + whole).load(lanes, tail))
+                        (row + whole).store(convert((source + whole).load(lanes, tail), dtype))
                 with function.when(~inside):
                     clear(function, row + low, high - low)
                     begin = (-column * geometry.channels).larger(low)

@@ -241,7 +241,9 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         PATCHES if geometry else AS_IT_LIES if left.buffer.dtype == arithmetic.left else PACKED_HERE
     )
     if geometry:
-        pack_left = routine(patches_module, arithmetic.total, step.node.spec.ndim - 2)
+        pack_left = routine(
+            patches_module, left.buffer.dtype, arithmetic.left, step.node.spec.ndim - 2
+        )
     else:
         pack_left = routine(packing.rows_module, left.buffer.dtype, arithmetic.left)
     pack_right: Routine = 0
