@@ -60,3 +60,20 @@ def test_rows_that_are_longer_than_a_vector(width, dtype):
             for results in (jitted(x), jitted(x)):
                 for result, expected in zip(results, function(x)):
                     np.testing.assert_array_equal(result, expected, strict=True)
+
+
+def test_many_short_reductions_are_not_all_written_out():
+    def function(x):
+        sums = x.sum(axis=1, dtype="int32")
+        windows = np.lib.stride_tricks.sliding_window_view(sums, (3, 3), axis=(1, 2))
+        return windows[:, ::2, ::3].sum(axis=(3, 4))
+
+    def pooled(x):
+        ones = fx.ones((1, 1, 3, 3), dtype="int32")
+        return fx.nn.conv(x.sum(axis=1, dtype="int32", keepdims=True), ones, stride=(2, 3))[:, 0]
+
+    x, jitted = generator.integers(0, 256, (3, 16, 9, 11)).astype("uint8"), fx.jit(pooled)
+    jitted(x[:2])
+    with fx.profile() as report:
+        np.testing.assert_array_equal(jitted(x), function(x))
+    assert all(kernel.llvm_ir().count(" load ") < 1000 for kernel in report.kernels)

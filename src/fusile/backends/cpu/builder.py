@@ -80,6 +80,8 @@ class Function:
             for i, kind in enumerate(parameters)
         ]
         self.variables: list[Variable[Any]] = []
+        # How many lanes its gathers have loaded with an instruction for each.
+        self.gathered_lanes = 0
         self._allocations: list[str] = []
         self._lines: list[str] = []
         self._block = "entry"

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from fusile.backends.cpu.builder import Function
 
 LINE_BYTES, _PAGE_BYTES = 64, 4096
+# More loads of single lanes than this make a function slow to compile.
+_MOST_GATHERED_LANES = 256
 # The caches that a prefetch can fill, as LLVM numbers them.
 FIRST_LEVEL, SECOND_LEVEL = 3, 2
 
@@ -132,7 +134,9 @@ class Pointer:
             )
             return self.gather(select(mask, offsets.to(dtypes.int64), idle))
         if function.target.is_amd and "avx512f" in function.target.features and stored.itemsize > 2:
-            return self._gather_by_lane(offsets)
+            function.gathered_lanes += lanes
+            if function.gathered_lanes <= _MOST_GATHERED_LANES:
+                return self._gather_by_lane(offsets)
         kind = llvm_type(stored, lanes)
         pointers = function.pure(f"getelementptr {element_type(stored)}, {self}, {offsets}")
         callee = f"llvm.masked.gather.{mangled(stored, lanes)}.v{lanes}p0"
