@@ -254,7 +254,9 @@ def written(d):
     elif style == "add.at":
         at = _indices(d, x, 0)
         value = d.partner(d.shape(x, f"[{at}]"), d.dtype(x))
-        code, exact = f"np.add.at({{0}}, {at}, {{1}})", (x, at, value)
+        # With indices of two axes, NumPy 2.4 reads past values that it should broadcast.
+        spread = f"np.broadcast_to({{1}}, {{0}}[{at}].shape)"
+        code, exact = f"np.add.at({{0}}, {at}, {spread})", (x, at, value)
         if d.dtype(x).itemsize > 2 or d.dtype(x).kind in "iu":
             d.add("exact_write", code, x, value, controls=exact, named=False)
         return

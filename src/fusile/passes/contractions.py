@@ -17,7 +17,7 @@ _LONG_ROW, _FEW = 128, 32
 
 
 def peel(node: Node, casts: bool = False) -> Node:
-    """The node under a chain of views, and of casts that a matmul does while packing."""
+    """The node under a chain of views, and of casts that a product does while packing."""
     while node.primitive.family == "view" or (casts and _is_packing_cast(node)):
         node = node.inputs[0]
     return node

@@ -1,7 +1,7 @@
 """Writing large results past the caches.
 
 A plain store first reads its line from memory. For a result that cannot stay in the caches anyway,
-a non-temporal store saves that read. It pays on AMD's processors, and not on Intel's Xeons.
+a non-temporal store saves that read. It is used on AMD's processors, where it was measured to pay.
 """
 
 from __future__ import annotations
