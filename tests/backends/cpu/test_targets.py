@@ -1,6 +1,7 @@
 """All kinds of code are generated for every target, and need only what we link them with."""
 
 import collections
+import re
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 import fusile as fx
 from fusile.backends.cpu import machine
 from fusile.backends.cpu.target import host_target, target_named
+from fusile.backends.cpu.templates.tiles import Arithmetic, tile_module
 from fusile.runtime.backend import current_backend
 from tests.backends.cpu.test_elementwise_targets import undefined_symbols
 from tests.processes import ROOT, run
@@ -70,3 +72,12 @@ def test_the_kernel_tests_pass_at_the_baseline_level_with_the_other_tuning(chose
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, *paths]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
+
+
+def test_the_byte_tile_compiles_for_vnni_without_avx512():
+    level = target_named("x86-64-v3")
+    target = level._replace(features=level.features | {"avxvnni"})
+    arithmetic = Arithmetic(*map(np.dtype, ("int32", "uint8", "int8")), 4)
+    image = machine.object_code(tile_module(target, arithmetic, 6, 2))
+    # The VEX encoding of vpdpbusd on 256 bits.
+    assert len(re.findall(rb"\xc4[\x02\x22\x42\x62\x82\xa2\xc2\xe2].\x50", image, re.DOTALL)) >= 12
