@@ -30,6 +30,11 @@ class Loop:
         """Whether there is no loop inside it."""
         return not any(isinstance(statement, Loop) for statement in self.body)
 
+    @property
+    def adds_to_a_fold(self) -> bool:
+        """Whether its own body takes an element into a reduction."""
+        return any(isinstance(statement, Fold) for statement in self.body)
+
 
 class Fold(NamedTuple):
     """Add the current element to a reduction."""

@@ -48,10 +48,12 @@ def unroll_reductions(nest: Nest, longest: int) -> Nest:
                 kept.remove(variable)
         return e.Reduce(x.dtype, (body,), (), tuple(kept), x.tag) if kept else body
 
-    stores = e.transform(nest.stores, write_out)
+    stores = tuple(e.transform(nest.stores, write_out))
+    if stores == nest.stores:
+        return nest
     # Each of many reductions may be small enough, and all of them together far too large.
     grows = _size_of(stores) - _size_of(nest.stores)
-    return nest if grows > _MOST_UNROLLED_COST else nest._replace(stores=tuple(stores))
+    return nest if grows > _MOST_UNROLLED_COST else nest._replace(stores=stores)
 
 
 def _unrolled_search(x: Expr, body: Expr, longest: int) -> Expr | None:

@@ -26,7 +26,7 @@ def fold_batch_norms(
         return nodes
     uses = Counter([*outputs, *(name for node in nodes for name in node.reads())])
     convolutions = {node.outputs[0]: node for node in nodes if node.op == "Conv"}
-    fixed = {"", *constants, *(node.outputs[0] for node in nodes if node.op == "Constant")}
+    fixed = _fixed_names(nodes, constants)
     result = []
     for node in nodes:
         conv = convolutions.get(node.inputs[0]) if _is_plain_batch_norm(node) else None
@@ -71,7 +71,7 @@ def join_dequantized_products(
     makers = {node.outputs[0]: node for node in nodes if _is_plain_dequantize(node)}
     if not makers:
         return nodes
-    fixed = {"", *constants, *(node.outputs[0] for node in nodes if node.op == "Constant")}
+    fixed = _fixed_names(nodes, constants)
     result = []
     for node in nodes:
         left, right = map(makers.get, (*node.inputs, "", "")[:2])
@@ -86,6 +86,11 @@ def join_dequantized_products(
             node = Node("fusile.ProductOfDequantized", node.name, inputs, node.outputs, parts, 1)
         result.append(node)
     return needed(result, outputs)
+
+
+def _fixed_names(nodes: Sequence[Node], constants: Collection[str]) -> set[str]:
+    """The values that no call can change. The empty name is an input that is left out."""
+    return {"", *constants, *(node.outputs[0] for node in nodes if node.op == "Constant")}
 
 
 def _is_plain_dequantize(node: Node) -> bool:

@@ -15,6 +15,7 @@ from fusile.backends.cpu.accesses import Position
 from fusile.backends.cpu.builder import Variable
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.vectors import Vector, select
+from fusile.backends.cpu.widths import MOST_LANES
 from fusile.dims import product
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import extent
@@ -25,8 +26,6 @@ from fusile.fusion.schedule import Loop
 STRIP_COLUMNS = 2048
 # A band has so many rows, or as many as make this many elements if its rows are short.
 _ROWS, _ELEMENTS = 8, 2048
-# The widest vector that a loop takes, by which a strip's last one may overrun it.
-_MOST_LANES = 256
 _MOST_FOLDS = 8
 
 
@@ -97,7 +96,7 @@ class Band:
         function, column = position.function, position.values[self.columns.variable] - self.first
         for number, variable in enumerate(state):
             if number not in self._rooms:
-                size = STRIP_COLUMNS + _MOST_LANES
+                size = STRIP_COLUMNS + MOST_LANES
                 self._rooms[number] = function.stack(variable.value.dtype, size)
         pairs = [(variable, self._rooms[number] + column) for number, variable in enumerate(state)]
         with function.when(self.top != 0):

@@ -76,9 +76,12 @@ class Accumulator:
     def add(self, value: Vector, mask: Vector | None, index: Vector) -> None:
         """Take in the elements at ``index`` and after."""
         if self.along:
-            value = value if mask is None else select(mask, value, self.start)
-            value = fold_pieces(value, self.lanes, self.combine)
+            value = fold_pieces(self._masked(value, mask), self.lanes, self.combine)
         self.total.value = self.combine(self.total.value, value.splat(self.lanes).to(self.wide))
+
+    def _masked(self, value: Vector, mask: Vector | None) -> Vector:
+        """The elements, with the identity in the lanes that are past the end of the fold."""
+        return select(mask, value, self.start) if self.along and mask is not None else value
 
     def finish(self) -> Vector:
         """The result."""
@@ -117,7 +120,7 @@ class Best(Accumulator):
         self.state.append(self.place)
 
     def add(self, value: Vector, mask: Vector | None, index: Vector) -> None:
-        value = select(mask, value, self.start) if self.along and mask is not None else value
+        value = self._masked(value, mask)
         pieces = value.split(self.lanes) if self.along else [value.splat(self.lanes)]
         # The pieces first compete among themselves, which need not wait for the steps before.
         narrow = np.dtype(f"i{max(self.dtype.itemsize, 2)}")
@@ -163,7 +166,7 @@ class Extreme(Accumulator):
         self.state.append(self.met_nan)
 
     def add(self, value: Vector, mask: Vector | None, index: Vector) -> None:
-        value = select(mask, value, self.start) if self.along and mask is not None else value
+        value = self._masked(value, mask)
         pieces = value.split(self.lanes) if self.along else [value.splat(self.lanes)]
         for first, second in zip(pieces[::2], pieces[1::2] or pieces):
             self.met_nan.value |= select(first.unordered(second), self.met_nan.value.like(-1), 0)

@@ -17,7 +17,7 @@ from fusile.backends.cpu.inline import builtin_emitter
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.prefetching import Prefetcher
 from fusile.backends.cpu.vectors import Vector, select
-from fusile.backends.cpu.widths import widths_of
+from fusile.backends.cpu.widths import MOST_LANES, widths_of
 from fusile.dims import Size, Symbol, symbols_of
 from fusile.dims.expression import terms_of
 from fusile.fusion import expressions as e
@@ -32,8 +32,6 @@ from fusile.ir import primitives as p
 
 # These work on the bits of 16-bit floats; all others get them as float32.
 _ON_HALVES = (p.convert, p.bitcast, p.select, p.stop_gradient, p.nextafter)
-# Scratch rows end with this many spare elements, so that their last vector needs no mask.
-_ROW_PADDING = 256
 
 
 class Emitter:
@@ -143,7 +141,7 @@ class Emitter:
             and not is_shared
         ):
             # A short row of fixed length is one wide vector under a constant mask.
-            folds_here = any(isinstance(s, Fold) for s in loop.body) or not loop.is_leaf
+            folds_here = loop.adds_to_a_fold or not loop.is_leaf
             width = max(1 << (count - 1).bit_length(), lanes if folds_here else 2)
             return self._vector_body(loop, start, width, None if width == count else count)
         multiple = dict(self.kernel.multiples).get(loop.variable, 1)
@@ -179,7 +177,7 @@ class Emitter:
 
     def _store_to_align(self, loop: Loop) -> Expr | None:
         """A store that may bypass the caches, if starting the vectors elsewhere changes no bit."""
-        if not loop.is_leaf or loop.folds or any(isinstance(s, Fold) for s in loop.body):
+        if not loop.is_leaf or loop.folds or loop.adds_to_a_fold:
             return None
         stores = (x for x in loop.body if type(x) is e.Store and self.bypass.covers(x.tag))
         dense = (x for x in stores if not x.binds and stride_of(x.sizes[0], loop.variable) == 1)
@@ -254,7 +252,7 @@ class Emitter:
         step = 1 if self.position.lane is variable else self.position.lanes
         if (x, step) not in self.rows:
             self.rows[x, step] = self._reserve(
-                (extent(variable) + _ROW_PADDING) * step * x.dtype.itemsize
+                (extent(variable) + MOST_LANES) * step * x.dtype.itemsize
             )
         return self._scratch_at(self.rows[x, step], x.dtype) + self.position.values[variable] * step
 
@@ -295,18 +293,18 @@ class Emitter:
     def _load(self, x: Expr) -> Vector:
         position, base, (address, *guards) = self._addressed(x), self.bases[x.tag], x.sizes
         stride = position.stride(address)
-        row, column = _row_and_column(x)
         if (
             not isinstance(stride, int)
             or not 2 <= abs(stride) <= UNROLLABLE
             # Of rows that are longer than a vector, a few columns are sooner picked one by one.
-            or abs(stride) > position.lanes * len(self._columns[row])
+            or abs(stride) > position.lanes * len(self._columns[_row_and_column(x)[0]])
             or not position.reaches_rows_whole(base, stride)
             or x.binds
             or position.conditions(guards)[1] is not None
         ):
             return position.load(base, address, guards)
         # Short rows are loaded whole, once for all the loads that pick their columns.
+        row, column = _row_and_column(x)
         first = min(other for other in self._columns[row] if column - other < abs(stride))
         key: Any = (row, first)
         if key not in self.values:

@@ -9,8 +9,11 @@ from fusile.backends.cpu.target import Target
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr
 from fusile.fusion.loops import stride_of
-from fusile.fusion.schedule import Fold, Loop, Restore
+from fusile.fusion.schedule import Loop, Restore
 from fusile.ir import dtypes
+
+# No loop takes more at a time, so a row with so many spare elements needs no mask at its end.
+MOST_LANES = 256
 
 
 class Widths(NamedTuple):
@@ -49,7 +52,7 @@ def widths_of(loop: Loop, target: Target) -> Widths:
         for x in inside
         if type(x) in (e.Load, e.Store)
     )
-    folding = not loop.is_leaf or any(isinstance(statement, Fold) for statement in loop.body)
+    folding = not loop.is_leaf or loop.adds_to_a_fold
     registers = 4 if folding and work <= 12 else 2 if work <= 200 else 1
     if (not dense and work > 12) or any(type(x) is e.Scan for x in loop.folds):
         registers = 1

@@ -1,8 +1,8 @@
 """Products of a single row, which only stream the matrix through the processor.
 
-Memory is fastest when it is read in several places at once, so the routines take rows that lie
-far apart. Each is ``routine(vector, matrix, stride, count, length, result)``, and makes ``count``
-results from a vector of ``length`` elements.
+Memory is mostly fastest when it is read in several places at once, so all but `panel_module`
+take rows that lie far apart. Each is ``routine(vector, matrix, stride, count, length, result)``,
+and makes ``count`` results from a vector of ``length`` elements.
 """
 
 from __future__ import annotations

@@ -165,7 +165,7 @@ class _Tile:
         is_low = self.rows < ROWS[0]
         dense = strided = _NEAR if is_low else None
         if target.is_amd:
-            widens = self.arithmetic.right.itemsize * self.arithmetic.depth < item
+            widens = self.arithmetic.right.itemsize < item
             dense, strided = _DOWN_PANEL_ON_AMD if is_low and widens else None, _ALONG_ROW_ON_AMD
         done: Vector | int = 0
         if self.arithmetic.depth == 1:
