@@ -10,6 +10,7 @@ import numpy as np
 
 import fusile as fx
 from fusile.backends.cpu import machine
+from fusile.runtime import locks
 
 ROWS = np.arange(600_000, dtype=np.float32).reshape(-1, 100) % 7
 
@@ -70,6 +71,31 @@ def fork_while_compiling():
     for thread in others:
         thread.join()
     assert results and all(results)
+
+
+def fork_among_nested_locks():
+    """Threads are always inside a chain of locks, which were made from the innermost outward."""
+    chain, done = [locks.fork_safe_lock() for _ in range(3)], threading.Event()
+
+    def nest(depth):
+        with chain[depth]:
+            time.sleep(0.003)
+            if depth:
+                nest(depth - 1)
+
+    def nest_for_ever(depth):
+        while not done.is_set():
+            nest(depth)
+            time.sleep(0.0001)
+
+    for depth in (2, 2, 1, 1, 0):
+        threading.Thread(target=nest_for_ever, args=(depth,), daemon=True).start()
+    time.sleep(0.05)
+    for _ in range(5):
+        if (child := os.fork()) == 0:
+            os._exit(0 if all(lock.acquire(blocking=False) for lock in chain) else 1)
+        assert os.waitpid(child, 0)[1] == 0
+    done.set()
 
 
 def long_plan():

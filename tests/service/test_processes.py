@@ -21,6 +21,10 @@ def test_a_fork_in_the_middle_of_a_compile_works_on_both_sides(tmp_path):
     run(SCENARIOS, "fork_while_compiling()", FUSILE_CACHE_DIR=tmp_path, PYTHONWARNINGS="ignore")
 
 
+def test_a_fork_gets_its_turn_among_busy_threads():
+    run(SCENARIOS, "fork_among_nested_locks()", PYTHONWARNINGS="ignore")
+
+
 def test_ctrl_c_stops_a_long_plan_and_later_calls_work():
     process = start(SCENARIOS, "long_plan()")
     assert process.stdout.readline() == "running\n"

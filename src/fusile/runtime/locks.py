@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import os
 import threading
 from collections.abc import Callable
@@ -28,19 +29,23 @@ def fork_safe_import(name: str) -> Any:
 
 
 def _take_all() -> None:
-    """Give up the locks held if another is long in coming, so that no order can deadlock."""
+    """Give up the locks held if another is long in coming, so that no order can deadlock.
+
+    Its holder may be waiting for one of those, so the next try takes it before them. The tries thus
+    learn how the locks nest.
+    """
     _forking.held = held = []
+    order: list[threading.RLock] = []
     patience = 0.01
     while True:
-        for lock in _locks:
+        for lock in itertools.chain(order, _locks):
             if not lock.acquire(timeout=patience):
                 break
             held.append(lock)
         else:
             return
         _release_all()
-        lock.acquire()
-        held.append(lock)
+        order.insert(0, lock)
         patience *= 2  # Or busy threads could take turns at keeping the fork out for ever.
 
 
