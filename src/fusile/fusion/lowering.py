@@ -123,6 +123,10 @@ class Lowering:
 
     def _elementwise(self, node: Node, operands: list[Expr], guards: tuple[Size, ...]) -> Expr:
         dtype = node.spec.dtype
+        if node.primitive in (p.real, p.imag):
+            address, *inside = operands[0].sizes
+            address = 2 * address + int(node.primitive is p.imag)
+            return Load(dtype, (), (address, *inside), tag=operands[0].tag)
         if node.primitive is p.power and dtype.kind == "i":
             exponent = e.choose(guards, operands[1], e.constant(0, dtype))
             operands = [operands[0], e.Checked(dtype, (exponent,), tag=Failure(None, node.source))]
@@ -291,7 +295,9 @@ def copied_buffer(step: LoopStep) -> Buffer | None:
     store = step.nest.stores[0]
     value = store.operands[-1]
     is_copy = type(value) is Load and value.sizes == store.sizes and not value.binds
-    return value.tag if is_copy and value.tag.count == store.tag.count else None
+    source, target = value.tag, store.tag
+    is_whole = is_copy and (source.count, source.dtype) == (target.count, target.dtype)
+    return source if is_whole else None
 
 
 def _is_under_reduction(x: Expr, root: Expr) -> bool:
@@ -303,7 +309,9 @@ def _widened(x: Expr) -> Expr:
 
 
 def _store(placement: Placement, position: Position, value: Expr) -> Expr:
-    return Store(value.dtype, (value,), (placement.address(position),), tag=placement.buffer)
+    values = value.operands if value.dtype.kind == "c" else (value,)
+    address = len(values) * placement.address(position)
+    return Store(values[0].dtype, values, (address,), tag=placement.buffer)
 
 
 def _in_order(group: Group, order: Sequence[int] | None) -> list[Symbol]:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
-
-from fusile.ir import Graph, Literal, Node, Primitive, dtypes, rewrite
+from fusile.ir import Graph, Node, dtypes, rewrite
 from fusile.ir import primitives as p
+from fusile.passes.terms import Term
 
 # Fewer needles do not repay a kernel with a gather for each halving.
 _MANY_NEEDLES = 1024
@@ -28,26 +25,21 @@ def expand_searches(graph: Graph) -> Graph:
     return rewrite(graph, lambda node, inputs: _search(node, *inputs) if _suits(node) else None)
 
 
-def _search(node: Node, haystack: Node, needles: Node) -> Node:
-    def make(primitive: Primitive, *inputs: Node, **params: Any) -> Node:
-        return Node(primitive, inputs, params, None, node.source)
+def _search(node: Node, haystack: Node, values: Node) -> Node:
+    needles, is_float = Term(values, node.source), dtypes.kind(values.spec.dtype) == "f"
 
-    def number(value: int) -> Node:
-        return make(p.full, value=Literal(np.array(value, np.int32)), shape=node.spec.shape)
-
-    def is_passed(place: Node) -> Node:
+    def is_passed(place: Term) -> Term:
         """Whether the needle goes after the element here. NaN is larger than all numbers."""
-        element = make(p.gather, haystack, place, axes=(0,))
-        is_float = dtypes.kind(needles.spec.dtype) == "f"
+        element = Term(haystack, node.source).apply(p.gather, place, axes=(0,))
         if node.params["side"] == "right":
-            passed = make(p.less_equal, element, needles)
-            return make(p.bitwise_or, passed, make(p.isnan, needles)) if is_float else passed
-        passed = make(p.invert, make(p.less_equal, needles, element))
-        return make(p.bitwise_and, passed, make(p.equal, element, element)) if is_float else passed
+            passed = element <= needles
+            return passed | needles.apply(p.isnan) if is_float else passed
+        passed = ~(needles <= element)
+        return passed & element.equals(element) if is_float else passed
 
-    first, length = number(0), haystack.spec.shape[0]
+    first, length = needles.apply(p.convert, dtype=dtypes.int32).like(0), haystack.spec.shape[0]
     while length > 1:
-        middle = make(p.add, first, number(length // 2))
-        first, length = make(p.select, is_passed(middle), middle, first), length - length // 2
-    found = make(p.add, first, make(p.convert, is_passed(first), dtype=dtypes.int32))
-    return make(p.convert, found, dtype=dtypes.int64)
+        middle = first + length // 2
+        first, length = is_passed(middle).choose(middle, first), length - length // 2
+    found = first + is_passed(first).apply(p.convert, dtype=dtypes.int32)
+    return found.apply(p.convert, dtype=dtypes.int64).node

@@ -17,6 +17,7 @@ _EXACT = frozenset(
         *(p.add, p.subtract, p.multiply, p.divide, p.negative, p.sqrt, p.absolute, p.select),
         *(p.equal, p.not_equal, p.less, p.less_equal, p.invert, p.bitwise_and, p.bitwise_or),
         *(p.right_shift, p.left_shift, p.concatenate, p.pad, p.stop_gradient),
+        *(p.real, p.imag),
     ]
 )
 _SMALL = 1 << 12

@@ -29,8 +29,8 @@ def pieces(monkeypatch):
         lambda x: np.argsort(x, axis=0, stable=True),
         lambda x: np.fft.irfft(np.fft.rfft(x) * 2, 20),
         lambda x: np.fft.ifft(np.fft.fft(x, axis=0)),
-        lambda x: np.where(x > 0, np.exp(x * 1j), 0).imag,
-        lambda x: abs(1 / (np.maximum(x, 0) + 0j)),
+        lambda x: np.where(x > 0, np.tanh(x * 1j + 1), 0).imag,
+        lambda x: abs(np.log(np.maximum(x, 0) + 0j)),
     ],
 )
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

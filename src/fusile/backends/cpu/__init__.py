@@ -7,17 +7,20 @@ from typing import Any
 
 from fusile.backends.cpu import elementwise  # noqa: F401
 from fusile.backends.cpu.fallbacks import run_quickly
-from fusile.backends.cpu.inline import Inline, inline, is_compiled
+from fusile.backends.cpu.inline import Inline, inline, is_builtin, is_compiled
+from fusile.backends.numpy.register import is_built_in
 from fusile.ir import DType, Graph, Node, Primitive
 from fusile.ir import primitives as p
 from fusile.runtime.backend import Backend, Options, Program
 from fusile.runtime.checking import is_set
 from fusile.runtime.counters import count_fallback
-from fusile.runtime.dispatch import Rule, find_rule, rule
+from fusile.runtime.dispatch import Rule, find_rule, rule, table
 from fusile.runtime.locks import fork_safe_lock
 
 _CONTROL = (p.cond, p.while_loop, p.scan)
 _ANY_DTYPE = (p.input_, p.constant, p.result)
+# Kernels meet complex numbers only to load their parts, and to store those side by side.
+_PAIRS = (p.real, p.imag, p.make_complex)
 # Each piece of a concatenation is a launch to plan; past this many, NumPy's copy is better.
 _MOST_PIECES = 256
 # Expressions are interned, and a fork must not catch the compiler half imported.
@@ -33,6 +36,7 @@ for _primitive in (
     *(p.full, p.iota, p.size_value, p.broadcast, p.transpose, p.reshape, p.slice_, p.windows),
     *(p.concatenate, p.pad, p.update_slice, p.gather, p.scatter),
     *(p.reduce, p.arg_reduce, p.accumulate, p.matmul, p.conv, p.attention),
+    *(*_PAIRS, p.conjugate),
 ):
     rule("cpu", _primitive)(Inline())
 inline(p.barrier)(lambda x: x)
@@ -48,7 +52,17 @@ class CpuBackend(Backend):
         function = find_rule(self.name, node).function
         if type(function) is not Inline or len(node.inputs) > _MOST_PIECES:
             return None
+        if node.primitive in _PAIRS:
+            return function
         return function if all(is_compiled(x.spec.dtype) for x in (node, *node.inputs)) else None
+
+    def may_expand(self, node: Node) -> bool:
+        """Whether a pass may write a node out in simpler ones, since no user has a rule for it."""
+        function = find_rule(self.name, node).function
+        if function is _to_numpy:
+            references = table.rules.get(("numpy", node.primitive), ())
+            return all(is_built_in(reference.function) for reference in references)
+        return is_builtin(node.primitive, function) and len(node.inputs) <= _MOST_PIECES
 
     def rule_for(self, operation: Any) -> Rule:
         own = find_rule(self.name, operation)

@@ -14,6 +14,7 @@ from fusile.fusion.plan import fuse
 from fusile.ir import Graph, Node
 from fusile.ir import primitives as p
 from fusile.passes.attention import recognize_attention
+from fusile.passes.complex_numbers import split_complex
 from fusile.passes.contractions import expand_contractions
 from fusile.passes.searches import expand_searches
 from fusile.passes.simplify import simplify
@@ -44,6 +45,7 @@ def compile_graph(backend: CpuBackend, graph: Graph, options: Options) -> Compil
         return None if is_builtin(node.primitive, rule_of(node)) else rule_of(node)
 
     tuning = Tuning(host_target().vector_bytes, options.specialize)
+    graph = split_complex(graph, backend.may_expand)
     graph = simplify(fold_constants(graph))
     # The steps of a search depend on the length, and only a traced length may shape a kernel.
     graph = expand_searches(graph) if options.specialize else graph

@@ -12,7 +12,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def is_compiled(dtype: Any) -> bool:
-    """Whether kernels handle this dtype. Complex numbers, strings and extents go to NumPy."""
+    """Whether kernels handle this dtype. Complex numbers are split first."""
     return dtypes.kind(dtype) in "biuf"
 
 
@@ -53,7 +53,7 @@ def builtin_emitter(primitive: Primitive) -> Callable[..., Any]:
     return table.rules["cpu", primitive][-1].function.emit  # type: ignore[attr-defined]
 
 
-def is_builtin(primitive: Primitive, inline_rule: Inline | None) -> bool:
+def is_builtin(primitive: Primitive, inline_rule: Any) -> bool:
     """Whether a rule is the one behind :func:`builtin_emitter`."""
     return any(
         first.function is inline_rule for first in table.rules.get(("cpu", primitive), [])[-1:]
