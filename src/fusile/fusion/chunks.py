@@ -5,12 +5,12 @@ The chunks are fixed by the sizes alone, so results have the same bits for any n
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from fusile.dims import Size, Symbol, product
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, Load, Slot, Store, extent
-from fusile.fusion.indices import dense_strides, estimate, offset_of
+from fusile.fusion.indices import TYPICAL_SIZE, dense_strides, estimate, offset_of
 from fusile.fusion.loops import FEW_ROWS, Tuning, in_chunks, stride_of
 from fusile.fusion.steps import Nest
 from fusile.ir import DType, dtypes, primitives, topological_order
@@ -22,8 +22,7 @@ def split_reductions(
     nest: Nest, tuning: Tuning, new_slot: Callable[[DType, Size], Slot]
 ) -> list[Nest]:
     """The nest, after one that computes partial results if its reductions are worth splitting."""
-    top = topological_order(nest.stores, lambda x: () if isinstance(x, e.Reduce) else x.operands)
-    reductions = [x for x in top if isinstance(x, e.Reduce)]
+    reductions = outermost_reductions(nest)
     if not reductions or len({x.binds for x in reductions}) > 1:
         return [nest]
     first, *others = reductions[0].binds
@@ -32,7 +31,7 @@ def split_reductions(
         return [nest]
     if any(not x.free.issuperset(nest.variables) for x in reductions):
         return [nest]
-    size = _chunk_size(nest, reductions[0].binds, inside, tuning)
+    size = chunk_size(nest, reductions, tuning)
     if size is None:
         return [nest]
 
@@ -65,22 +64,37 @@ def split_reductions(
     return [Nest(variables, tuple(stores)), nest._replace(stores=tuple(finish))]
 
 
-def _chunk_size(
-    nest: Nest, binds: tuple[Symbol, ...], inside: list[Expr], tuning: Tuning
-) -> int | None:
-    loads = [x.sizes[0] for x in inside if type(x) is Load and binds[0] in x.free]
-    last = nest.variables[-1:]
-    down_columns = bool(last) and any(
+def outermost_reductions(nest: Nest) -> list[Expr]:
+    """The reductions that are not inside another."""
+    top = topological_order(nest.stores, lambda x: () if isinstance(x, e.Reduce) else x.operands)
+    return [x for x in top if isinstance(x, e.Reduce)]
+
+
+def runs_down_columns(nest: Nest, reductions: Sequence[Expr]) -> bool:
+    """Whether reductions over the same variables read an array that lies along the last loop."""
+    binds, last = reductions[0].binds, nest.variables[-1:]
+    loads = [x.sizes[0] for x in e.walk(reductions) if type(x) is Load and binds[0] in x.free]
+    lies_along = bool(last) and any(
         stride_of(address, last[0]) == 1
         and all(stride_of(address, v) not in (1, None) for v in binds)
         for address in loads
     )
     # A pairwise broadcast reads small arrays over and over, and is not waiting for memory.
-    down_columns &= any(
+    return lies_along and any(
         set(e.variables_of(address)).issuperset(nest.variables) for address in loads
     )
+
+
+def chunk_size(nest: Nest, reductions: Sequence[Expr], tuning: Tuning) -> int | None:
+    """How much of their first variable a chunk of these reductions takes, if they are to be cut."""
+    if any(map(e.is_float_product, reductions)):
+        return None
+    binds, down_columns = reductions[0].binds, runs_down_columns(nest, reductions)
     rows = tuning.known(product(map(extent, nest.variables)))
     length = tuning.known(product(map(extent, binds)))
+    # An element may be a whole reduction itself, as in the mean of each row's loss.
+    weight = 1 if down_columns else _longest_inside(reductions, tuning)
+    length = length and length * weight
     if not tuning.splits(length, down_columns, has_rows=rows is None or rows >= FEW_ROWS):
         return None
     others = (
@@ -89,7 +103,16 @@ def _chunk_size(
         else 256
     )
     if not down_columns:
-        return max(_ROW_CHUNK // others, 1)
+        return max(_ROW_CHUNK // weight // others, 1)
     # Few enough rows for the prefetchers to follow, unless rows are so narrow that they are one.
-    width = tuning.known(extent(last[0])) or 1 << 20
+    width = tuning.known(extent(nest.variables[-1])) or 1 << 20
     return max((32 if width > 128 else 512) // others, 1)
+
+
+def _longest_inside(reductions: Sequence[Expr], tuning: Tuning) -> int:
+    """The length of the longest reduction for each of their elements, as a power of two."""
+    first = reductions[0].binds[0]
+    inside = e.walk([x.operands[0] for x in reductions])
+    folds = (x for x in inside if isinstance(x, e.Reduce) and first in x.free)
+    lengths = [tuning.known(product(map(extent, x.binds))) or TYPICAL_SIZE for x in folds]
+    return 1 << max(lengths, default=1).bit_length() - 1

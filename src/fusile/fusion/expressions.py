@@ -172,6 +172,11 @@ class Failure(NamedTuple):
     source: str | None
 
 
+def is_float_product(x: Expr) -> bool:
+    """Whether a fold cannot be regrouped, since a group may overflow after another's zero."""
+    return x.tag[0] == "multiply" and x.dtype.kind == "f"
+
+
 def extent(variable: Symbol) -> Size:
     """How many values a loop variable takes."""
     assert variable.limit is not None

@@ -16,6 +16,7 @@ from fusile.fusion.epilogues import TILE_STRIDE
 from fusile.fusion.expressions import Buffer, Expr, Failure, Slot, extent
 from fusile.fusion.loops import SHORT, SHORT_ROW, UNROLLABLE, Tuning
 from fusile.fusion.ranges import narrow_integers
+from fusile.fusion.separating import separate_reductions
 from fusile.fusion.steps import TILE, Nest
 from fusile.fusion.tiling import tile_transposes
 from fusile.fusion.unrolling import unroll, unroll_reductions
@@ -93,7 +94,8 @@ def kernels_for(
         return [_parameterized(choose_vectors([tiled], tuning), tuning)], []
     rolled, nest = nest, loops.merge_dense(unroll(nest, SHORT))
     calls = []
-    for part in split_reductions(nest, tuning, new_slot):
+    separate = separate_reductions(nest, tuning, new_slot)
+    for part in (part for each in separate for part in split_reductions(each, tuning, new_slot)):
         options = dict.fromkeys(
             [part, unroll_reductions(part, UNROLLABLE), unroll(part, UNROLLABLE)]
         )

@@ -20,6 +20,7 @@ from fusile.fusion.indices import (
     strides_in,
     through_view,
 )
+from fusile.fusion.known_indices import known_index
 from fusile.fusion.operands import Operands
 from fusile.fusion.steps import HostStep, LoopStep, Nest, Step, TemplateStep
 from fusile.ir import Graph, Node, dtypes, topological_order
@@ -141,10 +142,10 @@ class Lowering:
         rest = iter(position[node.inputs[-1].spec.ndim :])
         places: dict[int, Size] = {}
         symbols, checked = [], []
-        for axis, index in zip(axes, indices):
-            direct = index.sizes[0] if type(index) is e.Index else -1
-            if nonnegative(direct) and nonnegative(shape[axis] - 1 - direct):
-                places[axis] = direct
+        for axis, index, array in zip(axes, indices, node.inputs[-len(axes) :]):
+            known = known_index(array, position[: array.spec.ndim], shape[axis])
+            if known is not None:
+                places[axis] = known
             else:
                 symbols.append(Symbol(f"g{axis}", limit=shape[axis]))
                 places[axis] = symbols[-1].dim

@@ -33,7 +33,7 @@ def unroll_reductions(nest: Nest, longest: int) -> Nest:
     def write_out(x: Expr, operands: list[Expr]) -> Expr | None:
         if type(x) is e.ArgReduce:
             return _unrolled_search(x, operands[0], longest)
-        if type(x) is not e.Reduce:
+        if type(x) is not e.Reduce or (len(x.binds) > 1 and e.is_float_product(x)):
             return None
         body, kept = operands[0], list(x.binds)
         for variable in reversed(x.binds):

@@ -74,7 +74,7 @@ def _expanded(node: Node, operands: list[Any]) -> Any:
         real, imag = zip(*(x if type(x) is Parts else (x, x) for x in operands))
         return Parts(*(first.apply(primitive, *rest, **params) for first, *rest in (real, imag)))
     if primitive in (p.multiply, p.matmul, p.conv):
-        return _product(*operands, primitive, **params)
+        return _product(operands[0], operands[1], primitive, **params)
     return _FORMULAS[primitive](*operands, **params) if primitive in _FORMULAS else None
 
 

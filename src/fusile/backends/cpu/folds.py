@@ -9,7 +9,7 @@ import numpy as np
 
 from fusile.backends.cpu.builder import Function
 from fusile.backends.cpu.vectors import Vector, select
-from fusile.fusion.expressions import ArgReduce, Expr, Scan
+from fusile.fusion.expressions import ArgReduce, Expr, Scan, is_float_product
 from fusile.ir import DType, dtypes
 
 Combine = Callable[[Vector, Vector], Vector]
@@ -37,11 +37,8 @@ def fold_pieces(value: Vector, lanes: int, combine: Combine) -> Vector:
 
 def keeps_order(x: Expr) -> bool:
     """Whether a fold must take its elements one by one to round, or overflow, as NumPy's does."""
-    if x.dtype.kind != "f" or type(x) is ArgReduce:
-        return False
-    return x.tag[0] == "multiply" or (
-        type(x) is Scan and (x.tag[0], x.dtype.itemsize) == ("add", 8)
-    )
+    is_double_scan = type(x) is Scan and (x.tag[0], x.dtype) == ("add", dtypes.float64)
+    return is_double_scan or is_float_product(x)
 
 
 class Accumulator:

@@ -12,6 +12,7 @@ from fusile.backends.cpu.accesses import Position, both
 from fusile.backends.cpu.bands import Band, rows_under
 from fusile.backends.cpu.builder import Function
 from fusile.backends.cpu.bypassing import Bypass
+from fusile.backends.cpu.columns import Columns
 from fusile.backends.cpu.conversions import convert
 from fusile.backends.cpu.inline import builtin_emitter
 from fusile.backends.cpu.memory import Pointer
@@ -19,11 +20,10 @@ from fusile.backends.cpu.prefetching import Prefetcher
 from fusile.backends.cpu.vectors import Vector, select
 from fusile.backends.cpu.widths import MOST_LANES, widths_of
 from fusile.dims import Size, Symbol, symbols_of
-from fusile.dims.expression import terms_of
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, extent
 from fusile.fusion.kernels import Kernel
-from fusile.fusion.loops import UNROLLABLE, stride_of
+from fusile.fusion.loops import stride_of
 from fusile.fusion.schedule import Fold, Loop, Restore, Save, Statement, arrange
 from fusile.fusion.tiling import TILE_PITCH, TILE_ROWS
 from fusile.fusion.vectorizing import runs_in_vectors
@@ -49,7 +49,7 @@ class Emitter:
     ) -> None:
         self.function, self.kernel, self.scratch, self.report = function, kernel, scratch, report
         self.position = Position(function)
-        self.values: dict[Expr, Any] = {}
+        self.values: dict[Any, Any] = {}
         self.accumulators: dict[Expr, Any] = {}
         self.rows: dict[tuple[Expr, int], Size] = {}
         # Bytes of scratch memory that each thread needs, in terms of the parameters.
@@ -69,9 +69,7 @@ class Emitter:
         for symbol in sorted(set().union(*map(symbols_of, sizes)), key=str):
             if symbol.name[0] == "p":
                 self.position.values[symbol] = (parameters + int(symbol.name[1:])).load()
-        self._columns: dict[Any, set[int]] = {}
-        for row, column in (_row_and_column(x) for x in found if type(x) is e.Load):
-            self._columns.setdefault(row, set()).add(column)
+        self._columns = Columns(found)
         self.statements = arrange(kernel.nest)
         self.bypass = Bypass(function, kernel, function.integer(bypasses), self.bases)
         self._prefetcher = Prefetcher(kernel, self.statements, self.bases, self.bypass)
@@ -291,27 +289,7 @@ class Emitter:
         return self.position.at({symbol: self.values[y] for symbol, y in zip(x.binds, x.operands)})
 
     def _load(self, x: Expr) -> Vector:
-        position, base, (address, *guards) = self._addressed(x), self.bases[x.tag], x.sizes
-        stride = position.stride(address)
-        if (
-            not isinstance(stride, int)
-            or not 2 <= abs(stride) <= UNROLLABLE
-            # Of rows that are longer than a vector, a few columns are sooner picked one by one.
-            or abs(stride) > position.lanes * len(self._columns[_row_and_column(x)[0]])
-            or not position.reaches_rows_whole(base, stride)
-            or x.binds
-            or position.conditions(guards)[1] is not None
-        ):
-            return position.load(base, address, guards)
-        # Short rows are loaded whole, once for all the loads that pick their columns.
-        row, column = _row_and_column(x)
-        first = min(other for other in self._columns[row] if column - other < abs(stride))
-        key: Any = (row, first)
-        if key not in self.values:
-            last = max(other for other in self._columns[row] if other - first < abs(stride))
-            start = address - column + first
-            self.values[key] = position.load_columns(base, start, guards, stride, last - first + 1)
-        return self.values[key][column - first]
+        return self._columns.load(x, self._addressed(x), self.bases[x.tag], self.values)
 
     def _store(self, x: e.Store) -> None:
         values = [self.values[value] for value in x.values]
@@ -369,9 +347,3 @@ def _lane_guards(loop: Loop) -> list[Size]:
         for guard in x.sizes[type(x) is e.Load :]
     )
     return [guard for guard in dict.fromkeys(guards) if stride_of(guard, loop.variable) in (1, -1)]
-
-
-def _row_and_column(x: Expr) -> tuple[Any, int]:
-    """What a load shares with those that differ from it by a constant, and that constant."""
-    column = terms_of(x.sizes[0]).get((), 0)
-    return (x.tag, x.sizes[0] - column, x.sizes[1:]), column

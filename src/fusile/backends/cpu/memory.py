@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from fusile.backends.cpu.vectors import Vector, element_type, llvm_type, mangled, select
+from fusile.backends.cpu.vectors import Vector, element_type, join, llvm_type, mangled, select
 from fusile.ir import DType, dtypes
 
 if TYPE_CHECKING:
@@ -128,15 +129,10 @@ class Pointer:
         if lanes == 1:
             return (self + offsets).load(1, mask)
         if mask is not None:
-            # A safe address for the idle lanes saves a branch on each.
-            idle = (function.zeros(self.dtype).address() - self.address()) >> (
-                stored.itemsize.bit_length() - 1
-            )
-            return self.gather(select(mask, offsets.to(dtypes.int64), idle))
-        if function.target.is_amd and "avx512f" in function.target.features and stored.itemsize > 2:
-            function.gathered_lanes += lanes
-            if function.gathered_lanes <= _MOST_GATHERED_LANES:
-                return self._gather_by_lane(offsets)
+            return self.gather(self._safe(offsets, mask))
+        is_slow = function.target.is_amd and "avx512f" in function.target.features
+        if is_slow and stored.itemsize > 2 and self.may_load_lanes(lanes):
+            return self._gather_by_lane(offsets)
         kind = llvm_type(stored, lanes)
         pointers = function.pure(f"getelementptr {element_type(stored)}, {self}, {offsets}")
         callee = f"llvm.masked.gather.{mangled(stored, lanes)}.v{lanes}p0"
@@ -150,16 +146,36 @@ class Pointer:
         text = function.emit(function.call_text(kind, callee, operands))
         return Vector(function, text, stored, lanes).to(self.dtype)
 
+    def may_load_lanes(self, lanes: int) -> bool:
+        """Whether the function has room for a load for each of so many more lanes."""
+        return self.function.gathered_lanes + lanes <= _MOST_GATHERED_LANES
+
+    def _safe(self, offsets: Vector, mask: Vector) -> Vector:
+        """A safe address for the idle lanes saves a branch on each."""
+        distance = self.function.zeros(self.dtype).address() - self.address()
+        idle = distance >> (self.stored.itemsize.bit_length() - 1)
+        return select(mask, offsets.to(dtypes.int64), idle)
+
+    def _each_lane(self, offsets: Vector) -> Iterator[Pointer]:
+        self.function.gathered_lanes += offsets.lanes
+        staging = self.function.stack(offsets.dtype, offsets.lanes)
+        staging.store(offsets)
+        staging = staging.opaque()
+        return (self + (staging + lane).load().to(dtypes.int64) for lane in range(offsets.lanes))
+
     def _gather_by_lane(self, offsets: Vector) -> Vector:
         """AMD's gather instruction is twice as slow as plain loads, where these miss the cache."""
-        function = self.function
-        staging = function.stack(offsets.dtype, offsets.lanes)
-        staging.store(offsets)
-        staging, result = staging.opaque(), function.constant(0, self.dtype, offsets.lanes)
-        for lane in range(offsets.lanes):
-            offset = (staging + lane).load().to(dtypes.int64)
-            result = result.with_lane(lane, (self + offset).load())
+        result = self.function.constant(0, self.dtype, offsets.lanes)
+        for lane, place in enumerate(self._each_lane(offsets)):
+            result = result.with_lane(lane, place.load())
         return result
+
+    def gather_rows(self, offsets: Vector, mask: Vector | None, span: int) -> Vector:
+        """So many elements from each offset on, in rows that are padded to a power of two."""
+        width = 1 << (span - 1).bit_length()
+        wanted = None if span == width else self.function.first_lanes(span, width)
+        places = self._each_lane(offsets if mask is None else self._safe(offsets, mask))
+        return join([place.load(width, wanted) for place in places])
 
     def scatter(self, offsets: Vector, value: Vector, mask: Vector | None = None) -> None:
         """Write each lane at its offset, in order."""

@@ -1,0 +1,98 @@
+"""Gathers that need no index array, that load whole rows, and that skip what they do not pick."""
+
+import numpy as np
+import pytest
+
+import fusile as fx
+from fusile.runtime.checking import checking
+
+generator = np.random.default_rng(0)
+
+
+def kernel_text(function, *arrays):
+    """The IR of a function's kernels, once its result has been checked."""
+    with fx.profile() as report:
+        found = fx.jit(function)(*arrays)
+    np.testing.assert_array_equal(found, function(*arrays), strict=True)
+    assert report.kernels
+    return "".join(kernel.llvm_ir() for kernel in report.kernels)
+
+
+def checks_indices(text):
+    return str(-(2**63)) in text  # What the report of a bad index starts from.
+
+
+def written(x, key):
+    x = x.copy()
+    x[key] = x[key][::-1] + 1
+    return x
+
+
+KNOWN = {
+    "columns": lambda x: x[:, [5, 0, 2]],
+    "from the end": lambda x: x[:, np.array([-1, 3, -20, 3], np.int8)] + 1,
+    "rows": lambda x: x[[7, 1, 1, 299, 30]],
+    "sixteen, summed": lambda x: x[:, np.arange(16) * 7 % 19].sum(1),
+    "pairs": lambda x: x[[4, 0, 9], [1, 19, 2]],
+    "frames": lambda x: x.reshape(-1)[np.arange(50)[:, None] * 100 + np.arange(333)],
+    "backward": lambda x: x[np.arange(299, 0, -3)],
+    "one": lambda x: x[np.array([[3]])],
+    "a write": lambda x: written(x, np.s_[:, [2, 9, 2]]),
+}
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64"])
+@pytest.mark.parametrize("name", KNOWN)
+def test_known_indices_are_not_checked_again(name, dtype):
+    x = generator.integers(0, 200, (300, 20)).astype(dtype)
+    assert not checks_indices(kernel_text(KNOWN[name], x))
+
+
+def test_a_formula_of_ranges_is_known_and_an_argument_is_not():
+    def frames(x):
+        return fx.asarray(x)[fx.arange(50)[:, None] * 100 + fx.arange(333)]
+
+    x = generator.random(6000)
+    assert not checks_indices(kernel_text(frames, x))
+    assert checks_indices(kernel_text(lambda x, index: x[index], x, np.arange(99)))
+
+
+@pytest.mark.parametrize("index", [[0, 20], [-21, 3], np.arange(21), np.arange(-25, 0)])
+def test_known_indices_out_of_range_fail(index):
+    function = fx.jit(lambda x: x[:, index])
+    function(np.ones((300, 30)))
+    for function_ in (function, fx.jit(lambda x: x[:, index])):
+        with pytest.raises(IndexError):
+            function_(np.ones((300, 20)))
+
+
+@pytest.mark.parametrize("edge", ["start", "end"])
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64", "bool"])
+@pytest.mark.parametrize("width", [2, 3, 4, 7])
+def test_gathered_rows_stay_inside_their_table(width, dtype, edge):
+    table = generator.integers(0, 3, (9, width)).astype(dtype)
+    rows = generator.integers(-9, 9, 333)
+    with checking(edge):
+        for function in (lambda t, i: t[i], lambda t, i: t[i][:, 1:].max(1) == t[i[::-1], 0]):
+            np.testing.assert_array_equal(fx.jit(function)(table, rows), function(table, rows))
+        with pytest.raises(IndexError):
+            fx.jit(lambda t, i: t[i])(table[:0], rows)
+
+
+def test_a_loss_does_not_store_its_log_softmax():
+    def loss(x, labels):
+        logs = x - np.log(np.exp(x).sum(1, keepdims=True))
+        return -logs[np.arange(len(labels)), labels].mean()
+
+    x, labels = generator.random((2000, 500)), generator.integers(0, 500, 2000)
+    start, compiled = fx.stats(reset_peak=True).live_bytes, fx.jit(loss)
+    np.testing.assert_allclose(compiled(x, labels), loss(x, labels))
+    assert fx.stats().peak_bytes - start < x.nbytes // 10
+    with pytest.raises(IndexError, match="500"):
+        compiled(x, labels + 1)
+
+
+def test_an_integer_power_fails_where_it_is_not_picked():
+    exponents = np.r_[np.ones(999, int), -1]
+    with pytest.raises(ValueError, match="negative integer powers"):
+        fx.jit(lambda n, i: (2**n)[i])(exponents, np.arange(3))

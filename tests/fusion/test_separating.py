@@ -1,0 +1,70 @@
+"""Reductions that leave their nest, or are cut, so that all of the work is shared among threads."""
+
+import numpy as np
+import pytest
+
+import fusile as fx
+from fusile.backends.cpu import execution
+
+generator = np.random.default_rng(0)
+
+FUNCTIONS = {
+    "weighted mean": (lambda x, w: np.average(x, 0, w), [(3000, 200), (3000,)]),
+    "masked mean": (
+        lambda x, m: (x * m[..., None]).sum(1) / m.sum(1)[:, None],
+        [(5, 300, 130), (5, 300)],
+    ),
+    "rows and columns": (lambda x: x.sum(0) + x.sum(1), [(700, 700)]),
+    "two heights": (lambda a, b: a.max(0) - b.sum(0), [(900, 300), (500, 300)]),
+    "two totals": (lambda a, b: (a * a).sum() + b.max(), [(900, 300), (501, 301)]),
+    "small total": (lambda x, w: np.tanh(x) * w / w.sum(), [(3000, 200), (200,)]),
+    "small total in a large one": (lambda x, w: (x * w / w.sum()).sum(), [(3000, 200), (200,)]),
+    "mean of row losses": (lambda x: np.log(np.exp(x).sum(1)).mean(), [(700, 700)]),
+    "best row": (lambda x: x.sum(1).argmax(), [(700, 700)]),
+    "correlations": (
+        lambda x, y: ((x - x.mean(0)) * (y - y.mean())[:, None]).sum(0) / x.std(0) / y.std(),
+        [(3000, 200), (3000,)],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_bulk_of_the_work_has_many_tasks(name, monkeypatch):
+    function, shapes = FUNCTIONS[name]
+    arrays = [generator.random(shape, np.float32) for shape in shapes]
+    launches = []
+
+    def record(launch, sizes, seconds):
+        launches.append(launch.configure(launch.sizes, 4))
+
+    monkeypatch.setattr(execution.observer, "callback", record)
+    found = fx.jit(function)(*arrays)
+    np.testing.assert_allclose(found, function(*(x.astype(float) for x in arrays)), 1e-4, 1e-3)
+    largest = max(launches, key=lambda launch: launch.work)
+    assert largest.tasks >= 4 * largest.grain
+
+
+@pytest.mark.parametrize("lazily", [False, True], ids=["jit", "lazy"])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_any_size(name, lazily):
+    function, shapes = FUNCTIONS[name]
+    call = (lambda *x: function(*map(fx.asarray, x))) if lazily else fx.jit(function)
+    for divisor in (1, 2, 40):
+        arrays = [generator.random([-(-n // divisor) for n in shape]) for shape in shapes]
+        np.testing.assert_allclose(np.asarray(call(*arrays)), function(*arrays), 1e-9, 1e-9)
+
+
+@pytest.mark.parametrize("lazily", [False, True], ids=["jit", "lazy"])
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x: x.prod(), (100_000,)),
+        (lambda x: x.prod(0), (4000, 40)),
+        (lambda x: x.sum(1).prod(), (4000, 400)),
+        (lambda x: (x[:, :3] * 1e200).prod(), (4000, 5)),
+    ],
+)
+def test_a_product_that_starts_with_zero_never_overflows(function, shape, lazily):
+    x = (np.ones(shape).T * np.arange(shape[0])).T.copy()
+    found = function(fx.asarray(x)) if lazily else fx.jit(function)(x)
+    assert (np.asarray(found) == 0).all()
