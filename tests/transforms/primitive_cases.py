@@ -49,7 +49,7 @@ def _elementwise_cases():
     binary = "add subtract multiply divide floor_divide remainder fmod maximum minimum atan2 hypot"
     for name in f"{binary} logaddexp copysign equal not_equal less less_equal".split():
         case(PRIMITIVES[name], 3 * normal(2, 3), between(0.5, 2) * np.sign(normal(2, 3)))
-    for name in ["trunc_divide", "bitwise_and", "bitwise_or", "bitwise_xor"]:
+    for name in ["trunc_divide", "gcd", "bitwise_and", "bitwise_or", "bitwise_xor"]:
         case(PRIMITIVES[name], rng.integers(-9, 9, 4), rng.integers(1, 5, 4))
     for shift in (p.left_shift, p.right_shift):
         case(shift, rng.integers(-9, 9, 4), rng.integers(1, 5, 4))

@@ -19,7 +19,7 @@ NO_RULES = {p.input_, p.constant, p.full, p.iota, p.size_value, p.result, p.lost
 NEVER_FLOAT = {
     *(p.invert, p.bitwise_and, p.bitwise_or, p.bitwise_xor, p.left_shift, p.right_shift),
     *(p.equal, p.not_equal, p.less, p.less_equal, p.signbit, p.isnan, p.isinf, p.isfinite),
-    *(p.trunc_divide, p.nonzero, p.arg_reduce, p.argsort, p.searchsorted),
+    *(p.trunc_divide, p.gcd, p.nonzero, p.arg_reduce, p.argsort, p.searchsorted),
 }
 BUILT_IN = {x for x in vars(p).values() if isinstance(x, Primitive)}
 # `stop_gradient` disagrees with finite differences on purpose.

@@ -278,7 +278,7 @@ _HEAVY = {
     **dict.fromkeys(("exp", "exp2", "tanh", "sigmoid", "erf", "floor_divide", "trunc_divide"), 18),
     **dict.fromkeys(("log", "log2", "log10", "log1p", "expm1", "remainder", "fmod", "hypot"), 25),
     **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "cbrt"), 35),
-    **dict.fromkeys(("asinh", "acosh", "atanh", "atan2", "logaddexp", "power"), 60),
+    **dict.fromkeys(("asinh", "acosh", "atanh", "atan2", "logaddexp", "power", "gcd"), 60),
 }
 
 

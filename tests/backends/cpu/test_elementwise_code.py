@@ -29,7 +29,7 @@ NUMERIC = "negative sign subtract floor_divide remainder fmod"
 BITWISE = "invert bitwise_and bitwise_or bitwise_xor"
 NAMES = {
     "b": f"{COMMON} {BITWISE}",
-    "i": f"{COMMON} {NUMERIC} {BITWISE} left_shift right_shift",
+    "i": f"{COMMON} {NUMERIC} {BITWISE} left_shift right_shift gcd",
     "f": f"{COMMON} {NUMERIC} divide floor ceil trunc rint signbit isnan isinf isfinite sqrt "
     "copysign nextafter",
 }

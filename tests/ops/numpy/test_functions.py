@@ -67,6 +67,8 @@ UFUNCS = [
     *cases("""
         np.bitwise_and(k, 6), np.bitwise_or(k, b), np.bitwise_xor(k, 3), np.invert(k)
         np.left_shift(k, 2), np.right_shift(k, 1), np.reciprocal(w), np.sqrt(k[0, 0] ** 2)
+        np.gcd(k, 6), np.lcm(k, -k - 4), np.lcm(k.astype("i1") * 64, 3), np.gcd(0, k * 0)
+        np.bitwise_count(k * np.int64(9 - 2**55)), np.bitwise_count(k), np.bitwise_count(b)
         np.matmul(q, m), np.vecdot(z, z), np.vecdot(m, m, axis=0), np.ones(5) * f
         np.add(k, k, dtype=np.float32), np.sqrt(w, dtype="f4"), np.float32(2) * f
         special.erf(v), special.expit(f), special.log_expit(v), special.logit(w)

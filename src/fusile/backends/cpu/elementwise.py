@@ -47,6 +47,7 @@ _RULES: dict[Primitive, Callable[..., Vector]] = {
     p.trunc_divide: division.trunc_divide,
     p.remainder: division.remainder,
     p.fmod: division.fmod,
+    p.gcd: division.gcd,
     **{PRIMITIVES[name]: function for name, function in math.FUNCTIONS.items()},
 }
 for _primitive, _emit in _RULES.items():

@@ -89,6 +89,7 @@ floor_divide = elementwise("floor_divide", 2, REAL)
 trunc_divide = elementwise("trunc_divide", 2, "iu")
 remainder = elementwise("remainder", 2, REAL)
 fmod = elementwise("fmod", 2, "iuf")
+gcd = elementwise("gcd", 2, "iu")
 # A negative integer exponent is an error, as in NumPy.
 power = elementwise("power", 2, NUMBER, may_fail=True)
 maximum = elementwise("maximum", 2, ANY)

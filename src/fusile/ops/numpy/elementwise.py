@@ -75,6 +75,22 @@ def _modf(x: Array) -> tuple[Array, Array]:
     return xp.copysign(xp.where(xp.isinf(x), 0, x - whole), x), whole
 
 
+def _lcm(x: Array, y: Array) -> Array:
+    unsigned = dtypes.as_dtype(f"u{x.dtype.itemsize}")
+    first, second = cast(abs(x), unsigned), cast(abs(y), unsigned)
+    return cast(first // bind(primitives.gcd, first, second) * second, x.dtype)
+
+
+def _bitwise_count(x: Array) -> Array:
+    """The ones are counted in pairs of bits, then in fours, in bytes, and in all."""
+    size = x.dtype.itemsize
+    ones = int.from_bytes(b"\x01" * size, "little")
+    x = cast(abs(x), dtypes.as_dtype(f"u{size}"))
+    x = x - (x >> 1 & 0x55 * ones)
+    x = (x & 0x33 * ones) + (x >> 2 & 0x33 * ones)
+    return cast(((x + (x >> 4)) & 0x0F * ones) * ones >> 8 * (size - 1), dtypes.uint8)
+
+
 def _logaddexp2(x: Array, y: Array) -> Array:
     gap = xp.where(x == y, 0, -abs(x - y))
     return xp.maximum(x, y) + xp.log1p(bind(primitives.exp2, gap)) * math.log2(math.e)
@@ -95,6 +111,9 @@ COMPOSED: dict[str, Callable[..., Any]] = {
     "cbrt": _applying(primitives.cbrt),
     "exp2": _applying(primitives.exp2),
     "fmod": _applying(primitives.fmod),
+    "gcd": _applying(primitives.gcd),
+    "lcm": _lcm,
+    "bitwise_count": _bitwise_count,
     "rint": _applying(primitives.rint),
     "fabs": xp.abs,
     "float_power": xp.pow,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from fusile.backends.cpu.math.floats import (
     copysign,
     floor,
@@ -44,6 +46,19 @@ def remainder(x: Vector, y: Vector) -> Vector:
         return rest
     rest = select(_opposes(rest, y), rest + y, rest)
     return copysign(rest, y) if x.dtype.kind == "f" else rest
+
+
+def gcd(x: Vector, y: Vector) -> Vector:
+    """The greatest common divisor, by Euclid's method in all lanes at once."""
+    function, unsigned = x.function, np.dtype(f"u{x.dtype.itemsize}")
+    larger, smaller = (function.variable(abs(each).bits_as(unsigned)) for each in (x, y))
+    with function.repeat() as again:
+        rest = _divide_integers(larger.value, smaller.value)[1]
+        larger.value = select(smaller.value == 0, larger.value, smaller.value)
+        smaller.value = rest
+        again.value = (rest != 0).any()
+    smaller.finish()
+    return larger.finish().bits_as(x.dtype)
 
 
 def _power_of_two(y: Vector) -> int | None:
