@@ -117,9 +117,14 @@ class Operands:
         return operands
 
     def _filters(self, convolution: Node, node: Node, order: Sequence[int]) -> Placement:
-        """A convolution's weights: constants to be packed, or else dense and channels-last."""
+        """A convolution's weights: constants to be packed, or else dense and channels-last.
+
+        Depthwise ones lie as ``[*window, filter in its group, channel]``.
+        """
         if is_depthwise(convolution):
-            return self._copy(node, [*range(1, len(order)), 0])
+            groups, (_, size, *window) = convolution.params["groups"], node.spec.shape
+            grouped = Node(p.reshape, [node], {"shape": (groups, size, size, *window)})
+            return self._copy(grouped, [*range(3, 3 + len(window)), 1, 0, 2])
         placement, wanted = self._strided(node), Placement.dense(node, order).strides
         layout = (*placement.shape, *placement.strides, placement.offset)
         is_constant = placement.buffer.data and all(isinstance(size, int) for size in layout)

@@ -14,6 +14,8 @@ _SHORT, _TINY, _MANY_CHANNELS = 4, 12, 8
 # The depth of one part of a deep product, and how many results such a product has at most.
 _PART, _FEW_RESULTS = 1024, 1 << 17
 _LONG_ROW, _FEW = 128, 32
+# So few filters would leave most of a tile's lanes idle.
+_SMALL_GROUPS = (1, 2, 4, 8)
 
 
 def peel(node: Node, casts: bool = False) -> Node:
@@ -32,12 +34,11 @@ def _is_packing_cast(node: Node) -> bool:
 
 
 def is_depthwise(node: Node) -> bool:
-    """Whether a node is a convolution with one filter for each of its several channels."""
-    return (
-        node.primitive is p.conv
-        and node.params["groups"] != 1
-        and node.inputs[1].spec.shape[:2] == (node.params["groups"], 1)
-    )
+    """Whether a convolution maps each of several channels, or small groups of them, to as many."""
+    if node.primitive is not p.conv or node.params["groups"] == 1 or node.spec.dtype.kind != "f":
+        return False
+    filters, channels = node.inputs[1].spec.shape[:2]
+    return channels in _SMALL_GROUPS and filters == node.params["groups"] * channels
 
 
 def expand_contractions(graph: Graph, is_template: Callable[[Node], bool]) -> Graph:

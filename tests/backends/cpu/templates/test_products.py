@@ -203,6 +203,21 @@ def test_packed_weights_replace_the_original_and_give_it_back(columns):
     np.testing.assert_array_equal(literal.array, weights.T)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("size", "groups"), [(2, 3), (2, 41), (4, 2), (4, 37), (8, 5), (8, 16)])
+def test_small_groups_keep_to_themselves(size, groups, dtype):
+    draw = np.random.default_rng(size)
+    weight = draw.standard_normal((groups * size, size, 3, 2)).astype(dtype)
+    x = draw.standard_normal((2, groups * size, 7, 71)).astype(dtype)
+    x[0, size, 3, 5] = np.nan
+    options = {"stride": [2, 1], "padding": [(1, 1), (0, 2)], "dilation": [1, 2], "groups": groups}
+    function = fx.jit(lambda x: fx.nn.conv(x, weight, **options) + 1)
+    assert "depthwise kernel" in fx.explain(function, x)
+    expected = direct_convolution(x, weight, **options) + 1
+    assert np.isnan(expected).any((0, 2, 3)).sum() == size
+    np.testing.assert_allclose(compiled(function, x), expected, rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_depthwise_convolution(seed):
     draw, dtype = np.random.default_rng(seed), (np.float32, np.float64)[seed % 4 == 3]

@@ -2,6 +2,9 @@
 
 A task is a stretch of one row of output pixels. A few pixels at a time share each weight that is
 loaded, and the epilogue gets them while they are in the cache.
+
+Small groups of channels go the same way. Each of a group's filters has a vector of sums, with a
+lane for each channel that it reads. Adding those lanes up leaves a lane for each filter.
 """
 
 from __future__ import annotations
@@ -49,7 +52,7 @@ class Depthwise(NamedTuple):
 
 
 class _Kernel:
-    def __init__(self, module: Module, dtype: DType, rank: int) -> None:
+    def __init__(self, module: Module, dtype: DType, rank: int, group: int) -> None:
         self.function = function = kernel_function(module)
         buffers, parameters, begin, end, scratch, _ = function.arguments
         self.p, parameters = p, _ = load_fields(Depthwise, parameters)
@@ -59,8 +62,10 @@ class _Kernel:
             self.axes.append(axis)
         images, weights, result = (function.pointer((buffers + i).load(), dtype) for i in range(3))
         self.weights, last = weights + p.weight_offset, self.axes[-1]
-        self.lanes = module.target.lanes(dtype)
-        self.widths = [n * self.lanes for n in (4, 2) if n <= module.target.registers // 8]
+        self.lanes, self.group = max(module.target.lanes(dtype), group), group
+        # How many vectors of sums a pixel can have in registers.
+        self.room = module.target.registers // 8
+        self.widths = [n * self.lanes for n in (4, 2) if n * group <= self.room]
         # The scratch memory: a list of inputs, a row of zeros, and the sums.
         self.inputs = scratch.to(_word)
         self.zeros, self.sums = ((scratch + at).to(dtype) for at in (p.zeros_start, p.sums_start))
@@ -118,25 +123,53 @@ class _Kernel:
         self, sums: Pointer, count: Vector, channel: Vector, lanes: int, mask: Vector | None
     ) -> None:
         """A few pixels of a few channels."""
-        function, p = self.function, self.p
-        zero = function.constant(0, sums.dtype, lanes)
-        totals = [function.variable(zero) for _ in range(_PIXELS)]
+        totals = self._totals(range(self.group), channel, lanes, mask)
+        for number, total in enumerate(totals):
+            with self.function.when(count > number):
+                (sums + channel + self.p.channels * number).store(total, mask)
+
+    def _totals(
+        self, filters: range, channel: Vector, lanes: int, mask: Vector | None
+    ) -> list[Vector]:
+        """For each pixel, the sums of these filters of each group, in alternating lanes."""
+        if len(filters) > self.room:
+            half = len(filters) // 2
+            parts = (
+                self._totals(x, channel, lanes, mask) for x in (filters[:half], filters[half:])
+            )
+            return [_merged(low, high, half) for low, high in zip(*parts)]
+        function, p, dtype = self.function, self.p, self.sums.dtype
+        zero = function.constant(0, dtype, lanes)
+        pixels = [[function.variable(zero) for _ in filters] for _ in range(_PIXELS)]
         weight = function.variable(self.weights + channel)
         with function.loop(0, p.taps * _PIXELS, _PIXELS) as tap:
-            factor = weight.value.load(lanes, mask)
-            weight.value = weight.value + p.channels
-            for number, total in enumerate(totals):
-                source = function.pointer((self.inputs + tap + number).load(), sums.dtype) + channel
-                total.value = multiply_add(source.opaque().load(lanes, mask), factor, total.value)
-        for number, total in enumerate(totals):
-            with function.when(count > number):
-                (sums + channel + p.channels * number).store(total.value, mask)
+            factors = [(weight.value + p.channels * x).load(lanes, mask) for x in filters]
+            weight.value = weight.value + p.channels * self.group
+            for number, totals in enumerate(pixels):
+                source = function.pointer((self.inputs + tap + number).load(), dtype) + channel
+                inputs = source.opaque().load(lanes, mask)
+                for total, factor in zip(totals, factors):
+                    total.value = multiply_add(inputs, factor, total.value)
+        weight.finish()
+        return [_all_merged([total.finish() for total in totals]) for totals in pixels]
 
 
-def depthwise_module(target: Target, dtype: DType, rank: int) -> Module:
-    """The kernel for a dtype and a number of spatial axes."""
+def _merged(low: Vector, high: Vector, distance: int) -> Vector:
+    """Sums of two lanes so far apart: from ``low`` in the first of them, ``high`` in the second."""
+    own = [lane + low.lanes * bool(lane & distance) for lane in range(low.lanes)]
+    return low.shuffle(own, high) + low.shuffle([place ^ distance for place in own], high)
+
+
+def _all_merged(totals: list[Vector]) -> Vector:
+    if half := len(totals) // 2:
+        return _merged(_all_merged(totals[:half]), _all_merged(totals[half:]), half)
+    return totals[0]
+
+
+def depthwise_module(target: Target, dtype: DType, rank: int, group: int = 1) -> Module:
+    """The kernel for a dtype, a number of spatial axes, and the channels in a group."""
     module = Module(target)
-    _Kernel(module, dtype, rank)
+    _Kernel(module, dtype, rank, group)
     return module
 
 
@@ -158,13 +191,13 @@ def launch_depthwise(step: TemplateStep, tuning: Tuning) -> Launch:
     """The launch of a depthwise convolution, whose input and weights have their channels last."""
     (x, weight), shape, dtype = step.operands, step.node.spec.shape, step.node.spec.dtype
     epilogue, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
-    taps = product(weight.shape[2:])
+    taps, group = product(weight.shape[3:]), weight.shape[2]
     parameters = Depthwise(shape[1], x.offset, x.strides[0], weight.offset, epilogue, taps)
     work = product((*shape, *weight.shape[2:]))
     head = (product((shape[0], *shape[2:-1])), shape[-1], work, dtype.itemsize)
     return Launch(
         "depthwise",
-        routine(depthwise_module, dtype, len(shape) - 2),
+        routine(depthwise_module, dtype, len(shape) - 2, group),
         [x.buffer, weight.buffer, step.writes[0], *extra_buffers],
         (*head, *parameters, *spatial_axes(step), *extra),
         _configure,

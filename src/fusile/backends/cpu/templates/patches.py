@@ -47,8 +47,8 @@ def is_inside(index: Vector, size: Vector) -> Vector:
 
 def spatial_axes(step: TemplateStep) -> list[Size]:
     """The fields of an `Axis` for each spatial axis of a convolution."""
-    (x, weight), params = step.operands, step.node.params
-    sizes = (x.shape[2:], x.strides[2:], step.node.spec.shape[2:], weight.shape[2:])
+    x, window, params = step.operands[0], step.node.inputs[1].spec.shape[2:], step.node.params
+    sizes = (x.shape[2:], x.strides[2:], step.node.spec.shape[2:], window)
     before = (widths[0] for widths in params["padding"])
     return [
         size
