@@ -98,6 +98,18 @@ def fork_among_nested_locks():
     done.set()
 
 
+def endless_loop():
+    """A compiled loop that never ends, for the parent to interrupt."""
+    count_up = fx.jit(lambda x, limit: fx.while_loop(lambda x: x < limit, lambda x: x + 1, x))
+    assert count_up(np.float32(0), np.float32(9)) == 9
+    try:
+        print("running", flush=True)
+        count_up(np.float32(0), np.float32(np.inf))
+    except KeyboardInterrupt:
+        print("interrupted", flush=True)
+    assert is_right()
+
+
 def long_plan():
     """Minutes of kernels in one call, for the parent to interrupt."""
 

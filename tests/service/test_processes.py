@@ -25,8 +25,9 @@ def test_a_fork_gets_its_turn_among_busy_threads():
     run(SCENARIOS, "fork_among_nested_locks()", PYTHONWARNINGS="ignore")
 
 
-def test_ctrl_c_stops_a_long_plan_and_later_calls_work():
-    process = start(SCENARIOS, "long_plan()")
+@pytest.mark.parametrize("call", ["long_plan()", "endless_loop()"])
+def test_ctrl_c_stops_a_long_plan_and_later_calls_work(call):
+    process = start(SCENARIOS, call)
     assert process.stdout.readline() == "running\n"
     time.sleep(0.3)
     process.send_signal(signal.SIGINT)

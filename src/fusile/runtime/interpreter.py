@@ -27,13 +27,15 @@ class Subgraph:
     def __call__(self, arrays: Sequence[np.ndarray], donated: int = 0) -> list[np.ndarray]:
         """Run the graph, which may overwrite the first ``donated`` arrays."""
         if donated not in self._runners:
-            options = Options(frozenset(range(donated)))
-            key = (self.backend, table.version, self.graph, options)
-            program = _subprograms.get(key) or _subprograms.put(
-                key, self.backend.program(self.graph, options)
-            )
+            program = subprogram(self.backend, self.graph, Options(frozenset(range(donated))))
             self._runners[donated] = program.bind(self.sizes)
         return self._runners[donated]([buffers.dense(array) for array in arrays])
+
+
+def subprogram(backend: Backend, graph: Graph, options: Options) -> Program:
+    """The program for the body of some control flow, shared by all its sizes."""
+    key = (backend, table.version, graph, options)
+    return _subprograms.get(key) or _subprograms.put(key, backend.program(graph, options))
 
 
 def bind_params(backend: Backend, params: Params, sizes: Sizes) -> dict[str, Any]:

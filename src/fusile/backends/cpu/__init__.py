@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection
 from typing import Any
 
@@ -15,9 +16,10 @@ from fusile.runtime.backend import Backend, Options, Program
 from fusile.runtime.checking import is_set
 from fusile.runtime.counters import count_fallback
 from fusile.runtime.dispatch import Rule, find_rule, rule, table
-from fusile.runtime.locks import fork_safe_lock
+from fusile.runtime.locks import fork_safe_import, fork_safe_lock
 
-_CONTROL = (p.cond, p.while_loop, p.scan)
+_LOOPS = (p.while_loop, p.scan)
+_CONTROL = (p.cond, *_LOOPS)
 _ANY_DTYPE = (p.input_, p.constant, p.result)
 # Kernels meet complex numbers only to load their parts, and to store those side by side.
 _PAIRS = (p.real, p.imag, p.make_complex)
@@ -29,6 +31,13 @@ _compiling = fork_safe_lock()
 
 def _to_numpy(backend: Backend, primitive: Primitive, /, *inputs: Any, **params: Any) -> Any:
     raise AssertionError("`CpuBackend.rule_for` finds the NumPy rule that this one stands for")
+
+
+def _repeat(
+    reference: Any, backend: Backend, loop: Primitive, /, *inputs: Any, **params: Any
+) -> Any:
+    results = fork_safe_import("fusile.backends.cpu.repeating").run_loop(loop, inputs, params)
+    return reference(backend, loop, *inputs, **params) if results is None else results
 
 
 rule("cpu")(_to_numpy)
@@ -71,6 +80,8 @@ class CpuBackend(Backend):
         reference = find_rule("numpy", operation)
         # Tiny lazy graphs run on NumPy by choice, and the bodies of control flow are compiled.
         by_choice = type(own.function) is Inline and type(operation) is not Node
+        if operation.primitive in _LOOPS and is_built_in(reference.function):
+            return reference._replace(function=functools.partial(_repeat, reference.function))
         if by_choice or operation.primitive in _CONTROL or operation.primitive in _ANY_DTYPE:
             return reference
 

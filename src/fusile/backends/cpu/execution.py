@@ -30,7 +30,7 @@ ANCHOR = np.zeros(4, np.int64)
 _LARGEST_PLAN = 1 << 56
 # Short calls take turns with a few arenas of one size, which is quicker than borrowing one.
 _SPARE_ARENA_BYTES = 1 << 20
-_spare_arenas: list[np.ndarray] = []
+spare_arenas: list[np.ndarray] = []
 
 
 class _Observer:
@@ -54,9 +54,9 @@ class _Layout(NamedTuple):
     busy: int
 
 
-def _take_spare_arena() -> np.ndarray:
+def take_spare_arena() -> np.ndarray:
     try:
-        return _spare_arenas.pop()
+        return spare_arenas.pop()
     except IndexError:
         memory = np.empty(_SPARE_ARENA_BYTES + ALIGNMENT, np.uint8)
         return memory[-memory.ctypes.data % ALIGNMENT :]
@@ -133,6 +133,12 @@ class BoundPlan:
         busy = len(program.launches) - len(idle)
         return _Layout(pool, words, words.ctypes.data, shelf, frozenset(idle), busy)
 
+    def renew_layout(self) -> _Layout:
+        """The layout for the pool of threads that there is now."""
+        if (layout := self.layout).pool is not threads.current.pool:
+            layout = self.layout = self._lay_out(threads.pool())
+        return layout
+
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Run the plan on dense arrays."""
         if checking.mode.edges:
@@ -140,12 +146,12 @@ class BoundPlan:
         program, layout = self.program, self.layout
         pool, _, address, shelf, _, busy = layout
         if pool is not threads.current.pool:
-            self.layout = self._lay_out(threads.pool())
+            self.renew_layout()
             return self.run(arrays)
         slots: list[Any] = [ANCHOR, *arrays]
         for allocate, shape, dtype in self.fresh:
             slots.append(allocate(shape, dtype))
-        arena = shelf.lend((shelf.capacity,), dtypes.uint8) if shelf else _take_spare_arena()
+        arena = shelf.lend((shelf.capacity,), dtypes.uint8) if shelf else take_spare_arena()
         slots += (arena, np.zeros(3, np.int64) if self.may_fail else ANCHOR)
         totals.launches += busy
         if program.host_slots or observer.callback:
@@ -158,7 +164,7 @@ class BoundPlan:
         ):
             self._run_launches(slots, layout, done, self.count)
         if not shelf:
-            _spare_arenas.append(arena)
+            spare_arenas.append(arena)
         outputs = [*map(slots.__getitem__, program.output_slots)]
         if program.overwrites:
             for position, shape in enumerate(self.output_shapes):

@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
+from collections.abc import Callable
 
 import numpy as np
 
@@ -31,7 +32,7 @@ MOST_BUFFERS = 2048
 # About half a millisecond of waiting, after which a worker sleeps.
 _SPINS, _SPINS_PER_YIELD = 8192, 512
 # After this much work a plan returns to Python, so that Ctrl-C is noticed.
-_WORK_PER_CALL = 1 << 32
+WORK_PER_CALL = 1 << 32
 _word = dtypes.int64
 # Reading addresses straight out of a list of arrays saves a microsecond for each array.
 _LIST_ITEMS, _ARRAY_DATA = object.__basicsize__ // 8 + 1, object.__basicsize__ // 8
@@ -148,11 +149,22 @@ def _define_run(module: Module) -> None:
     def address_of(slot: Vector) -> Vector:
         return (function.pointer((items + slot).load(), _word) + _ARRAY_DATA).load()
 
+    function.finish(write_launches(function, address_of, plan, control, (first, last))[0])
+
+
+def write_launches(
+    function: Function,
+    address_of: Callable[[Vector], Vector],
+    plan: Pointer,
+    control: Pointer,
+    steps: tuple[Vector, Vector],
+) -> tuple[Vector, Vector]:
+    """Run a range of a plan's steps, or its start. It gives the next step, and the work done."""
     table, forms = function.pointer((plan + TABLE).load(), _word), plan + (plan + FORMS).load()
     scratch = (address_of((plan + SCRATCH_SLOT).load()) + (plan + SCRATCH_START).load() + 63) & -64
     report = address_of((plan + REPORT_SLOT).load())
     buffers = function.stack(_word, MOST_BUFFERS)
-    step, done = function.variable(first), function.variable(0)
+    step, done = function.variable(steps[0]), function.variable(0)
     with function.repeat() as again:
         record = table + (table + step.value).load()
         kernel, form, count = ((record + index).load() for index in range(3))
@@ -180,8 +192,8 @@ def _define_run(module: Module) -> None:
             function.call(kernel, *arguments, 0, tasks, scratch, report)
         step.value, done.value = step.value + 1, done.value + work
         fine = function.pointer(report, _word).load() == 0
-        again.value = (step.value < last) & fine & (done.value < _WORK_PER_CALL)
-    function.finish(step.value)
+        again.value = (step.value < steps[1]) & fine & (done.value < WORK_PER_CALL)
+    return step.finish(), done.finish()
 
 
 def runner_module(target: Target) -> Module:
