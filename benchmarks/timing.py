@@ -5,7 +5,7 @@ from collections.abc import Callable
 from time import perf_counter
 
 SHORTEST_SAMPLE = 2e-4
-ROUNDS = 8
+ROUNDS, MOST_ROUNDS = 8, 24
 
 
 class _Turns:
@@ -31,8 +31,9 @@ def median_time(call: Callable[[], object], budget: float) -> float:
     The engines take turns between rounds, so a machine whose speed drifts slows them all alike.
     Very short calls are timed in batches, so that reading the clock does not count.
     """
-    medians = []
-    for _ in range(ROUNDS):
+    medians: list[float] = []
+    # Calls that are short beside a round vary most from one to the next, and cost little to repeat.
+    while len(medians) < ROUNDS or (len(medians) < MOST_ROUNDS and min(medians) < budget / 64):
         turns.give_way()
         medians.append(time_round(call, budget / ROUNDS))
         turns.after_round(medians[-1])
