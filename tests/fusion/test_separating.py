@@ -68,3 +68,22 @@ def test_a_product_that_starts_with_zero_never_overflows(function, shape, lazily
     x = (np.ones(shape).T * np.arange(shape[0])).T.copy()
     found = function(fx.asarray(x)) if lazily else fx.jit(function)(x)
     assert (np.asarray(found) == 0).all()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_large_operand_that_lies_across_is_transposed_first(axis):
+    def function(a, b):
+        return (a * b[::-1].T).sum(axis) + (a - b[::-1].T).argmax(axis)
+
+    for shape, kernels in [((515, 700), 1), ((60, 70), 0)]:
+        a, b = generator.random(shape), generator.random(shape[::-1])
+        with fx.profile() as report:
+            np.testing.assert_allclose(fx.jit(function)(a, b), function(a, b))
+        assert sum("@transpose8" in kernel.llvm_ir() for kernel in report.kernels) == kernels
+
+
+@pytest.mark.parametrize("width", [5, 41, 700, 300_000])
+def test_a_long_float32_sum_does_not_drift_for_any_length_of_row(width):
+    x = np.full((3_000_000 // width, width + 1), 0.1, np.float32)
+    exact = x[:, 1:].sum(dtype=float)
+    assert abs(fx.jit(lambda x: x[:, 1:].sum())(x) / exact - 1) < 2e-7

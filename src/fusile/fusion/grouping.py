@@ -196,6 +196,7 @@ class Grouping:
             return work <= 8 * _CHEAP
         if len({use.group for use in uses}) > 1:
             return work <= _CHEAP and len(reads) <= 1
+        work += primitive is p.pad  # Each use has its own conditions, too.
         return work <= _CHEAP // 2 if repeats else work * (len(uses) - 1) <= 3 * _CHEAP
 
     def _may_nest(self, node: Node, use: Use, path: Path) -> bool:

@@ -18,7 +18,7 @@ from fusile.fusion.loops import SHORT, SHORT_ROW, UNROLLABLE, Tuning
 from fusile.fusion.ranges import narrow_integers
 from fusile.fusion.separating import separate_reductions
 from fusile.fusion.steps import TILE, Nest
-from fusile.fusion.tiling import tile_transposes
+from fusile.fusion.tiling import copy_crossed, tile_transposes
 from fusile.fusion.unrolling import unroll, unroll_reductions
 from fusile.fusion.vectorizing import Choice, bytes_stored_by, choose_vectors, work_of
 from fusile.ir import DType
@@ -94,8 +94,10 @@ def kernels_for(
         return [_parameterized(choose_vectors([tiled], tuning), tuning)], []
     rolled, nest = nest, loops.merge_dense(unroll(nest, SHORT))
     calls = []
-    separate = separate_reductions(nest, tuning, new_slot)
-    for part in (part for each in separate for part in split_reductions(each, tuning, new_slot)):
+    parts = [nest]
+    for divide in (copy_crossed, separate_reductions, split_reductions):
+        parts = [part for whole in parts for part in divide(whole, tuning, new_slot)]
+    for part in parts:
         options = dict.fromkeys(
             [part, unroll_reductions(part, UNROLLABLE), unroll(part, UNROLLABLE)]
         )

@@ -2,20 +2,58 @@
 
 from __future__ import annotations
 
-from fusile.dims import Size, Symbol, substitute
+from collections.abc import Callable, Sequence
+
+from fusile.dims import Size, Symbol, product, substitute
 from fusile.fusion import expressions as e
-from fusile.fusion.expressions import Expr, Load, extent
+from fusile.fusion.expressions import Expr, Load, Slot, extent
+from fusile.fusion.indices import dense_strides, estimate, offset_of, strides_in
 from fusile.fusion.loops import UNROLLABLE, Tuning, in_chunks, stride_of
 from fusile.fusion.steps import Nest
+from fusile.ir import DType
 
 TILE_ROWS, TILE_COLUMNS = 64, 512
 # Rows of a tile are padded so that they do not all fall into the same cache sets.
 TILE_PITCH = TILE_COLUMNS + 16
 _MOST_TILES = 4
+# With fewer elements or shorter rows, what is read across stays in the cache for the next rows.
+_LARGE, _LONG_ROW = 1 << 18, 256
 
 
 def _is_near(stride: Size | None) -> bool:
     return isinstance(stride, int) and 0 < abs(stride) <= UNROLLABLE
+
+
+def copy_crossed(nest: Nest, tuning: Tuning, new_slot: Callable[[DType, Size], Slot]) -> list[Nest]:
+    """The nest, after a copy of each array that a reduction reads across the rows of the others."""
+    copies: dict[Expr, Nest] = {}
+    for fold in (x for x in e.walk(nest.stores) if isinstance(x, e.Reduce)):
+        variables = (*(v for v in nest.variables if v in fold.free), *fold.binds)
+        loads = [x for x in e.walk([fold]) if type(x) is Load and x.free == set(variables)]
+        is_large = (tuning.known(product(map(extent, variables))) or _LARGE) >= _LARGE
+        is_long = (tuning.known(extent(variables[-1])) or _LONG_ROW) >= _LONG_ROW
+        if len(variables) == len(fold.binds) or not (is_large and is_long):
+            continue
+        if any(stride_of(x.sizes[0], variables[-1]) == 1 for x in loads):
+            place = tuple(v.dim for v in variables), dense_strides(tuple(map(extent, variables)))
+            for x in loads:
+                if x not in copies and _is_crossed(x, variables):
+                    slot = new_slot(x.dtype, product(map(extent, variables)))
+                    store = e.Store(x.dtype, (x,), (offset_of(*place),), tag=slot)
+                    copies[x] = Nest(variables, (store,))
+    copied = {x: copy.stores[0] for x, copy in copies.items()}
+    loads_of_copies = {x: Load(x.dtype, (), y.sizes, tag=y.tag) for x, y in copied.items()}
+    stores = e.transform(nest.stores, lambda x, _: loads_of_copies.get(x))
+    return [*copies.values(), nest._replace(stores=tuple(stores))] if copies else [nest]
+
+
+def _is_crossed(load: Expr, variables: Sequence[Symbol]) -> bool:
+    """Whether a load is consecutive along an outer variable, and has no element twice."""
+    parts = None if load.binds else strides_in(load.sizes[0], variables)
+    if parts is None or len(load.sizes) > 1 or _is_near(parts[0][-1]):
+        return False
+    rows = [v for v, stride in zip(variables[:-1], parts[0]) if stride in (1, -1)]
+    return bool(rows) and abs(estimate(parts[0][-1])) >= estimate(extent(rows[0]))
 
 
 def tile_transposes(nest: Nest, tuning: Tuning) -> Nest:

@@ -15,6 +15,8 @@ from fusile.ir import DType, dtypes
 Combine = Callable[[Vector, Vector], Vector]
 # A value and its place.
 _Rival = tuple[Vector, Vector]
+# Half as many as NumPy's pairwise sum adds up one after another.
+_NARROW_STEPS = 8
 
 
 def identity(operator: str, dtype: DType) -> Any:
@@ -84,6 +86,38 @@ class Accumulator:
         """The result."""
         total = self.total.finish()
         return (fold_pieces(total, 1, self.combine) if self.along else total).to(self.dtype)
+
+
+class LongSum(Accumulator):
+    """A sum of float32 along the lanes. A few steps run in float32, and then go into the double.
+
+    Widening at each step would keep a core from reading at the speed of memory.
+    """
+
+    def __init__(
+        self, function: Function, x: Expr, lanes: int, along: bool, combine: Combine
+    ) -> None:
+        super().__init__(function, x, lanes, along, combine)
+        self.recent = function.variable(function.constant(0, self.dtype, lanes))
+        self.steps = function.variable(0)
+        self.state += [self.recent, self.steps]
+
+    def add(self, value: Vector, mask: Vector | None, index: Vector) -> None:
+        folded = fold_pieces(self._masked(value, mask), self.lanes, self.combine)
+        self.recent.value = self.combine(self.recent.value, folded.splat(self.lanes))
+        self.steps.value += 1
+        with value.function.when(self.steps.value & (_NARROW_STEPS - 1) == 0, rarely=True):
+            self._widen()
+
+    def _widen(self) -> None:
+        self.total.value = self.combine(self.total.value, self.recent.value.to(self.wide))
+        self.recent.value = self.recent.value.like(0)
+
+    def finish(self) -> Vector:
+        self._widen()
+        self.recent.finish()
+        self.steps.finish()
+        return super().finish()
 
 
 class Running(Accumulator):
@@ -174,8 +208,10 @@ class Extreme(Accumulator):
         return select(met_nan.any() if self.along else met_nan, np.nan, super().finish())
 
 
-def kind_for(x: Expr) -> type[Accumulator]:
+def kind_for(x: Expr, along: bool) -> type[Accumulator]:
     """The accumulator for a reduction or a scan."""
     if type(x) in (Scan, ArgReduce):
         return Running if type(x) is Scan else Best
+    if along and x.tag == ("add", True) and x.dtype == dtypes.float32:
+        return LongSum
     return Extreme if x.dtype.kind == "f" and x.tag[0] in ("minimum", "maximum") else Accumulator
