@@ -1,5 +1,9 @@
 """Loading a large model: reading on two threads, compiling meanwhile, and keeping weights once."""
 
+import re
+import sys
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -84,3 +88,20 @@ def test_routines_are_compiled_ahead_once_and_all_are_used(tmp_path):
 def test_a_process_may_end_while_it_compiles_ahead(tmp_path):
     call = "print(len(fx.onnx.load(tied()).weights))"
     assert run(__name__, call, FUSILE_CACHE_DIR=tmp_path, FUSILE_NUM_THREADS=2) == "2\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_external_weights_leave_the_process_once_they_are_packed(tmp_path):
+    def resident_kilobytes():
+        entry = Path("/proc/self/smaps").read_text().split(str(tmp_path / "weights"))[1]
+        return int(re.search(r"Rss:\s+(\d+)", entry)[1])
+
+    weights, x = normal(2000, 2000), normal(3, 2000)
+    text = "m (float[n, 2000] x) => (float[n, 2000] y) { y = MatMul(x, w) }"
+    path = tmp_path / "model.onnx"
+    onnx.save(parse(text, w=weights), path, save_as_external_data=True, location="weights")
+    model = fx.onnx.load(path)
+    view = model.weights["w"]  # Or the file might be closed.
+    np.testing.assert_allclose(model(x=x)["y"], x.astype(float) @ weights, atol=1e-3)
+    assert resident_kilobytes() == 0
+    np.testing.assert_array_equal(view, weights)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import mmap
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -50,6 +52,23 @@ def owns_memory(array: np.ndarray) -> bool:
     """Whether the array is dense, writable, and no view of another."""
     base = array.base
     return (base is None or type(base) is pool.Block) and array.flags.carray
+
+
+def unmap_pages(array: np.ndarray) -> None:
+    """If an array lies in a file that is mapped read-only, let that file's pages leave the process.
+
+    The next reader maps them again.
+    """
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    if (
+        isinstance(owner, mmap.mmap)
+        and hasattr(mmap, "MADV_DONTNEED")
+        and memoryview(owner).readonly
+    ):
+        with contextlib.suppress(OSError):  # As for locked memory.
+            owner.madvise(mmap.MADV_DONTNEED)
 
 
 def _references(holder: Any, key: Any) -> int:

@@ -71,7 +71,7 @@ def fold_constants(graph: Graph) -> Graph:
 
     def replace(node: Node, inputs: list[Node]) -> Node | None:
         if node in wanted and node in weight and is_worth_storing(node):
-            value = Literal(buffers.dense(_compute(node)))
+            value = Literal(_compute(node))
             return Node(p.constant, (), {"value": value}, node.spec, node.source)
         return None
 
@@ -85,4 +85,7 @@ def _compute(root: Node) -> np.ndarray:
             inputs = [values[x] for x in node.inputs]
             result = find_rule("numpy", node).function(None, node.primitive, *inputs, **node.params)
             values[node] = np.asarray(result)
-    return values[root]
+    folded = buffers.dense(values[root])
+    for node in (node for node in values if node.primitive is p.constant):
+        buffers.unmap_pages(values[node])
+    return folded

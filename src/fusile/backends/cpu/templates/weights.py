@@ -32,7 +32,9 @@ def derived(weights: Literal, use: Hashable, make: Callable[[], np.ndarray]) -> 
     """What is made of a constant for some use, shared by all programs for as long as it lives."""
     key = (id(weights), use)
     if key not in _packed:
+        original = weights.array
         _packed[key] = Literal(make())
+        buffers.unmap_pages(original)
         weakref.finalize(weights, _packed.pop, key, None)
     return _packed[key]
 
