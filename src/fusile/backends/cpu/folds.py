@@ -89,7 +89,7 @@ class Accumulator:
 
 
 class LongSum(Accumulator):
-    """A sum of float32 along the lanes. A few steps run in float32, and then go into the double.
+    """A long sum of float32. A few steps run in float32, and then go into the double.
 
     Widening at each step would keep a core from reading at the speed of memory.
     """
@@ -103,8 +103,9 @@ class LongSum(Accumulator):
         self.state += [self.recent, self.steps]
 
     def add(self, value: Vector, mask: Vector | None, index: Vector) -> None:
-        folded = fold_pieces(self._masked(value, mask), self.lanes, self.combine)
-        self.recent.value = self.combine(self.recent.value, folded.splat(self.lanes))
+        if self.along:
+            value = fold_pieces(self._masked(value, mask), self.lanes, self.combine)
+        self.recent.value = self.combine(self.recent.value, value.splat(self.lanes))
         self.steps.value += 1
         with value.function.when(self.steps.value & (_NARROW_STEPS - 1) == 0, rarely=True):
             self._widen()
@@ -208,10 +209,10 @@ class Extreme(Accumulator):
         return select(met_nan.any() if self.along else met_nan, np.nan, super().finish())
 
 
-def kind_for(x: Expr, along: bool) -> type[Accumulator]:
+def kind_for(x: Expr) -> type[Accumulator]:
     """The accumulator for a reduction or a scan."""
     if type(x) in (Scan, ArgReduce):
         return Running if type(x) is Scan else Best
-    if along and x.tag == ("add", True) and x.dtype == dtypes.float32:
+    if x.tag == ("add", True) and x.dtype == dtypes.float32:
         return LongSum
     return Extreme if x.dtype.kind == "f" and x.tag[0] in ("minimum", "maximum") else Accumulator

@@ -227,7 +227,7 @@ class Emitter:
             innermost = next(s for s in reversed(innermost.body) if isinstance(s, Loop))
         along = self._is_vector_loop(innermost)
         lanes = widths_of(innermost, self.function.target).tail if along else self.position.lanes
-        return folds.kind_for(x, along)(
+        return folds.kind_for(x)(
             self.function, x, lanes, along, builtin_emitter(getattr(p, x.tag[0]))
         )
 
