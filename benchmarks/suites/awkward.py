@@ -100,6 +100,31 @@ def table_lookup(xp: Namespace, table: Array, indices: Array, x: Array) -> Array
     return xp.take(table, indices, axis=0) * x
 
 
+def masked_mean(xp: Namespace, x: Array, weights: Array) -> Array:
+    """A sum down a middle axis, beside a smaller one along rows."""
+    weights = xp.abs(weights)
+    return xp.sum(x * weights[:, :, None], axis=1) / xp.sum(weights, axis=1)[:, None]
+
+
+def pick_columns(xp: Namespace, x: Array) -> Array:
+    """A fixed list of indices along a short inner axis."""
+    return x[:, [5, 0, 2]] * 2
+
+
+def edge_lengths(xp: Namespace, points: Array, starts: Array, ends: Array) -> Array:
+    """Gathers of rows that are shorter than any register."""
+    edges = xp.take(points, ends, axis=0) - xp.take(points, starts, axis=0)
+    return xp.sqrt(xp.sum(edges * edges, axis=1))
+
+
+def julia_steps(xp: Namespace, x: Array, y: Array) -> Array:
+    """A chain of complex arithmetic."""
+    z = (x + 1j * y) * 0.25
+    for _ in range(3):
+        z = z * z + (0.3 + 0.5j)
+    return xp.abs(z)
+
+
 MILLION = 1_000_000
 PIXELS = 1080 * 1920
 IMAGE = Input((1080, 1920, 3), "uint8")
@@ -194,6 +219,24 @@ FUNCTIONS = [
         table_lookup,
         [floats(4096), Input((2 * MILLION,), "int32", 4096), floats(2 * MILLION)],
         Work(24 * MILLION, 2 * MILLION),
+    ),
+    ArrayFunction(
+        "masked_mean",
+        masked_mean,
+        [floats(32, 301, 384), floats(32, 301)],
+        Work(4 * 32 * 301 * 384, 2 * 32 * 301 * 384),
+    ),
+    ArrayFunction(
+        "pick_columns", pick_columns, [floats(500_000, 7)], Work(20 * MILLION, 1_500_000)
+    ),
+    ArrayFunction(
+        "edge_lengths",
+        edge_lengths,
+        [floats(50_000, 3), *[Input((500_000,), "int64", 50_000)] * 2],
+        Work(10 * MILLION, 4_500_000),
+    ),
+    ArrayFunction(
+        "julia_steps", julia_steps, [floats(MILLION)] * 2, Work(12 * MILLION, 35 * MILLION)
     ),
 ]
 
