@@ -5,6 +5,7 @@ import pytest
 
 import fusile as fx
 from fusile.backends.cpu import execution
+from fusile.backends.cpu.target import host_target
 
 generator = np.random.default_rng(0)
 
@@ -87,3 +88,15 @@ def test_a_long_float32_sum_does_not_drift_for_any_length_of_row(width):
     x = np.full((3_000_000 // width, width + 1), 0.1, np.float32)
     exact = x[:, 1:].sum(dtype=float)
     assert abs(fx.jit(lambda x: x[:, 1:].sum())(x) / exact - 1) < 2e-7
+
+
+def test_only_light_folds_are_narrowed_and_only_on_amd():
+    x, target = generator.random((2, 700_000), np.float32), host_target()
+    for function, is_light in [(lambda x: (x * x).sum(), True), (lambda x: np.exp(x).sum(), False)]:
+        with fx.profile() as report:
+            np.testing.assert_allclose(fx.jit(function)(x), function(x.astype(float)), 1e-6)
+        size = min(target.vector_bytes, 32 if is_light and target.is_amd else 64)
+        assert any(
+            f'"prefer-vector-width"="{8 * size}"' in kernel.llvm_ir() and kernel.bytes > x.nbytes
+            for kernel in report.kernels
+        )

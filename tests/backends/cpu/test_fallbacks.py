@@ -14,10 +14,10 @@ generator = np.random.default_rng(0)
 @pytest.fixture
 def pieces(monkeypatch):
     """Small pieces, and how many each operation had."""
-    counts, on_threads = [], fallbacks._on_threads
+    counts, on_threads = [], fallbacks.on_threads
     monkeypatch.setattr(fallbacks, "_PIECE", 100)
     monkeypatch.setattr(
-        fallbacks, "_on_threads", lambda *x: counts.append(len(x[1])) or on_threads(*x)
+        fallbacks, "on_threads", lambda *x: counts.append(len(x[1])) or on_threads(*x)
     )
     return counts
 
@@ -70,5 +70,5 @@ def test_an_error_in_any_thread_reaches_the_caller_and_no_thread_stays():
 
     before = threading.active_count()
     with pytest.raises(MemoryError):
-        fallbacks._on_threads(take, fallbacks.deque(range(100)), 4)
+        fallbacks.on_threads(take, range(100))
     assert threading.active_count() <= before

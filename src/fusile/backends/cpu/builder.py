@@ -38,6 +38,8 @@ class Module:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        # LLVM splits wider vectors than this.
+        self.register_bytes = target.vector_bytes
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
         self.globals: dict[str, str] = {}
@@ -52,7 +54,9 @@ class Module:
         constants = [
             f"{name} = private constant {text}, align 64" for text, name in self.globals.items()
         ]
-        width = self.target.vector_bytes * 8
+        # LLVM cannot split an intrinsic that names its width.
+        needs_whole = any(name.endswith(".512") for name in self.declarations)
+        width = 8 * (self.target.vector_bytes if needs_whole else self.register_bytes)
         return "\n".join(
             [
                 f'target triple = "{self.target.triple}"',

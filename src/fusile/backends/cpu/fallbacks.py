@@ -5,16 +5,13 @@ The pieces depend on the sizes alone, so results have the same bits for any numb
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import threading
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fusile.backends.cpu.threads import get_num_threads
+from fusile.backends.cpu.short_threads import on_threads
 from fusile.backends.numpy.register import is_built_in
 from fusile.ir import Primitive
 from fusile.ir import primitives as p
@@ -59,38 +56,8 @@ def _in_pieces(compute: Callable[..., Any], rows: list[np.ndarray], outer: Any) 
         else:
             place[...] = compute(*pieces)
 
-    starts = deque(range(0, len(target), step))
-    _on_threads(take, starts, min(get_num_threads(), len(starts)))
+    on_threads(take, range(0, len(target), step))
     return result
-
-
-def _on_threads(take: Callable[[int], None], tasks: deque[int], count: int) -> None:
-    errors: list[Exception] = []
-
-    def work() -> None:
-        with np.errstate(all="ignore"):
-            while not errors:
-                try:
-                    task = tasks.popleft()
-                except IndexError:
-                    return
-                try:
-                    take(task)
-                except Exception as error:
-                    errors.append(error)
-
-    helpers = [threading.Thread(None, work, "fusile-fallback") for _ in range(count - 1)]
-    try:
-        with contextlib.suppress(RuntimeError):  # No more threads are allowed.
-            for helper in helpers:
-                helper.start()
-        work()
-    finally:
-        tasks.clear()
-        for helper in filter(threading.Thread.is_alive, helpers):
-            helper.join()
-    if errors:
-        raise errors[0]
 
 
 def _suits_quick_argsort(x: np.ndarray) -> bool:

@@ -17,6 +17,7 @@ from fusile.backends.cpu.loops import Emitter
 from fusile.backends.cpu.target import Target, host_target
 from fusile.backends.cpu.transposes import transposers_for
 from fusile.backends.cpu.vectors import Vector, select
+from fusile.backends.cpu.widths import register_bytes
 from fusile.dims import Size, Symbol, substitute
 from fusile.fusion import expressions as e
 from fusile.fusion.epilogues import TILE_STRIDE
@@ -82,6 +83,7 @@ def kernel_function(module: Module) -> Function:
 def kernel_module(kernel: Kernel, target: Target) -> tuple[Module, Emitter]:
     """The IR of a fused kernel, and the emitter that knows what it needs."""
     module = Module(target)
+    module.register_bytes = register_bytes(kernel, target)
     function = kernel_function(module)
     buffers, parameters, begin, end, scratch, report = function.arguments
     emitter = Emitter(function, kernel, buffers, parameters + 1, scratch, report, parameters.load())

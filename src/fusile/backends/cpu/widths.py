@@ -8,12 +8,15 @@ from typing import NamedTuple
 from fusile.backends.cpu.target import Target
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr
+from fusile.fusion.kernels import Kernel
 from fusile.fusion.loops import stride_of
 from fusile.fusion.schedule import Loop, Restore
 from fusile.ir import dtypes
 
 # No loop takes more at a time, so a row with so many spare elements needs no mask at its end.
 MOST_LANES = 256
+# A loop of so few instructions waits for its loads.
+_LIGHT_WORK = 12
 
 
 class Widths(NamedTuple):
@@ -53,7 +56,21 @@ def widths_of(loop: Loop, target: Target) -> Widths:
         if type(x) in (e.Load, e.Store)
     )
     folding = not loop.is_leaf or loop.adds_to_a_fold
-    registers = 4 if folding and work <= 12 else 2 if work <= 200 else 1
-    if (not dense and work > 12) or any(type(x) is e.Scan for x in loop.folds):
+    registers = 4 if folding and work <= _LIGHT_WORK else 2 if work <= 200 else 1
+    if (not dense and work > _LIGHT_WORK) or any(type(x) is e.Scan for x in loop.folds):
         registers = 1
     return Widths(lanes, lanes * (registers if dense else min(registers, 2)), dense)
+
+
+def register_bytes(kernel: Kernel, target: Target) -> int:
+    """AMD's cores read a long run of floats from memory a tenth faster in loads of 32 bytes."""
+    found, variables = e.walk(kernel.nest.stores), set(kernel.nest.variables)
+    folds = [x for x in found if type(x) is e.Reduce]
+    only_folds = all(
+        x.free >= variables and not isinstance(e.extent(x.binds[-1]), int) for x in folds
+    ) and not any(x.binds for x in found if x not in folds)
+    is_light = sum(map(e.cost, found)) <= _LIGHT_WORK and all(
+        x.dtype in (dtypes.float32, dtypes.float64) for x in found
+    )
+    streams = kernel.streams and kernel.lane is None and bool(folds) and only_folds and is_light
+    return min(target.vector_bytes, 32) if streams and target.is_amd else target.vector_bytes

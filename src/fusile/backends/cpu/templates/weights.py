@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fusile.backends.cpu.short_threads import on_threads
 from fusile.backends.cpu.templates.narrowing import narrowed, restored
 from fusile.backends.cpu.templates.tiles import Arithmetic
 from fusile.backends.cpu.transposes import transposer
@@ -20,6 +21,7 @@ _packed: dict[tuple[Any, ...], Literal] = {}
 _LARGE_BYTES = 1 << 16
 # So much of the originals' memory is kept for the next panels, which then need no new pages.
 _REUSED_BYTES = 4 << 20
+_BYTES_FOR_A_THREAD = 1 << 19
 
 
 def strided_view(array: np.ndarray, shape: Any, strides: Any, offset: Any) -> np.ndarray:
@@ -115,9 +117,15 @@ def _transpose_each(blocks: np.ndarray, panels: np.ndarray) -> None:
     """Copy ``[batch, panel]`` blocks that lie by columns, several times faster than NumPy does."""
     item, (length, width) = blocks.itemsize, blocks.shape[2:]
     transpose = transposer(item).function(f"transpose{item}", 6)
-    for index in np.ndindex(blocks.shape[:2]):
-        source, target = blocks[index].ctypes.data, panels[index].ctypes.data
-        transpose(source, blocks.strides[3] // item, target, width, width, length)
+    places = [(blocks[x].ctypes.data, panels[x].ctypes.data) for x in np.ndindex(blocks.shape[:2])]
+    stride = blocks.strides[3] // item
+    share = max(_BYTES_FOR_A_THREAD // max(length * width * item, 1), 1)
+
+    def take(first: int) -> None:
+        for source, target in places[first : first + share]:
+            transpose(source, stride, target, width, width, length)
+
+    on_threads(take, range(0, len(places), share))
 
 
 def cannot_saturate(weights: Literal | None) -> bool:
