@@ -166,7 +166,7 @@ def _all_merged(totals: list[Vector]) -> Vector:
     return totals[0]
 
 
-def depthwise_module(target: Target, dtype: DType, rank: int, group: int = 1) -> Module:
+def depthwise_module(target: Target, dtype: DType, rank: int, group: int) -> Module:
     """The kernel for a dtype, a number of spatial axes, and the channels in a group."""
     module = Module(target)
     _Kernel(module, dtype, rank, group)

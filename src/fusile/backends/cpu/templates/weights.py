@@ -117,12 +117,13 @@ def _transpose_each(blocks: np.ndarray, panels: np.ndarray) -> None:
     """Copy ``[batch, panel]`` blocks that lie by columns, several times faster than NumPy does."""
     item, (length, width) = blocks.itemsize, blocks.shape[2:]
     transpose = transposer(item).function(f"transpose{item}", 6)
-    places = [(blocks[x].ctypes.data, panels[x].ctypes.data) for x in np.ndindex(blocks.shape[:2])]
+    places = list(np.ndindex(blocks.shape[:2]))
     stride = blocks.strides[3] // item
     share = max(_BYTES_FOR_A_THREAD // max(length * width * item, 1), 1)
 
     def take(first: int) -> None:
-        for source, target in places[first : first + share]:
+        for index in places[first : first + share]:
+            source, target = blocks[index].ctypes.data, panels[index].ctypes.data
             transpose(source, stride, target, width, width, length)
 
     on_threads(take, range(0, len(places), share))
