@@ -61,7 +61,10 @@ class Code:
 
     def _link(self, source: bytes | emitting.Job) -> None:
         image = source if isinstance(source, bytes) else source.result()
-        imports = {name: x if isinstance(x, int) else x.entry for name, x in self._imports.items()}
+        imports = {
+            name: x if isinstance(x, int) else x.addresses[name]
+            for name, x in self._imports.items()
+        }
         with lock:
             if self._source is None:  # Another thread was quicker.
                 return

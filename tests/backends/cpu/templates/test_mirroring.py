@@ -31,9 +31,10 @@ def test_whole_numbers_are_exact(form, dtype):
     assert "mirror" in kernels(fx.jit(function), np.ones(shape(130, 301), dtype))
 
 
-def test_the_bits_are_those_of_the_whole_product_on_any_threads():
+def test_both_halves_have_the_bits_of_the_whole_products_upper_one_on_any_threads():
     a, usual = generator.standard_normal((333, 400), np.float32), fx.get_num_threads()
     whole = fx.jit(lambda a, b: np.exp(a @ b.T / 100))(a, a.copy())
+    whole = np.triu(whole) + np.triu(whole, 1).T
     halved = fx.jit(lambda a: np.exp(a @ a.T / 100))
     assert "mirror" in kernels(halved, a)
     try:

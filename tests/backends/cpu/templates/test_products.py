@@ -102,11 +102,12 @@ def test_a_matrix_and_a_vector(dtype):
 def test_operands_are_not_copied_and_constants_are_packed_once():
     a, b = (generator.standard_normal((1500, 1500)).astype(np.float32) for _ in range(2))
     function = fx.jit(lambda a, b, rows: a.T[:rows] @ b[::-1].T)
+    scratch = min(fx.get_num_threads(), 4) * (2 << 20)
     # Only for many rows is the whole right operand packed, once, instead of in every task.
     for rows, panels in ((200, 0), (1500, b.nbytes)):
         start = fx.stats(reset_peak=True).live_bytes
         result = function(a, b, rows)
-        assert fx.stats().peak_bytes - start - result.nbytes - panels < a.nbytes / 4
+        assert fx.stats().peak_bytes - start - result.nbytes - panels < scratch
         assert_close(result, a.T[:rows], b[::-1].T)
     graph = fx.capture(lambda x: x @ b, fx.Spec(("n", 1500), fx.float32))
     graph(a[:5])

@@ -15,9 +15,9 @@ from fusile.backends.cpu.kernels import kernel_function
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.lookahead import idle_cursor
+from fusile.backends.cpu.templates.multiplier import Multiplier, Operand, right_room
 from fusile.backends.cpu.templates.online_softmax import (
     KEYS_PER_BLOCK,
-    STRIP_ROWS,
     STRIP_STRIDE,
     OnlineSoftmax,
 )
@@ -31,7 +31,6 @@ from fusile.backends.cpu.templates.tiles import (
     ROWS,
     Arithmetic,
     Matrix,
-    multiply_panel,
     tile_choice,
 )
 from fusile.backends.cpu.vectors import Vector, select
@@ -65,12 +64,19 @@ class Attention(NamedTuple):
     dots: Any
     epilogue: Any
     epilogue_start: Any
+    uses_unit: Any = 0
     block_queries: Any = 0
+    strip_rows: Any = 0
+    sums_stride: Any = 0
     # Where each part of the scratch memory starts, in elements. The packed keys come first.
     values_start: Any = 0
     strip_start: Any = 0
     sums_start: Any = 0
-    sums_stride: Any = 0
+    # The same for what is arranged for the matrix unit.
+    unit_queries_start: Any = 0
+    unit_keys_start: Any = 0
+    unit_weights_start: Any = 0
+    unit_values_start: Any = 0
     statistics_start: Any = 0
 
 
@@ -86,11 +92,12 @@ class _Driver:
         self.p, self.tiles = p, _ = load_fields(Attention, self.parameters)
         self.scratch, self.idle = scratch.to(dtype), idle_cursor(function)
         self.strip, self.sums = self.scratch + p.strip_start, self.scratch + p.sums_start
+        self.multiplier = Multiplier(function, self.arithmetic, p.uses_unit)
         state = self.scratch + p.statistics_start
         self.softmax = OnlineSoftmax(function, self.strip, state, p.block_queries)
         axes = self.tiles + len(ROWS) * len(self.arithmetic.vectors(module.target))
         arrays = [function.pointer((self.buffers + slot).load(), dtype) for slot in range(4)]
-        with function.loop(begin, end) as task:
+        with self.multiplier.started(), function.loop(begin, end) as task:
             self.batch, block = quotient_and_remainder(
                 task, (p.queries + p.block_queries - 1) // p.block_queries
             )
@@ -98,7 +105,9 @@ class _Driver:
             query, keys, values, result = (array + offset for array, offset in zip(arrays, offsets))
             self.top = block * p.block_queries
             rows = (p.queries - self.top).smaller(p.block_queries)
-            self.query = query + p.query_offset + self.top * p.query_stride
+            queries = Matrix(query + p.query_offset + self.top * p.query_stride, p.query_stride)
+            self.queries = Operand(queries, self.scratch + p.unit_queries_start)
+            self.multiplier.arrange_left(self.queries, rows, p.size)
             self.softmax.start(rows)
             with function.loop(0, p.keys, KEYS_PER_BLOCK) as first:
                 self.first, self.count = first, (p.keys - first).smaller(KEYS_PER_BLOCK)
@@ -106,8 +115,8 @@ class _Driver:
                 self.values = values + p.value_offset + first * p.value_stride
                 self._pack()
                 self.may_skip = self._values_are_finite()
-                with function.loop(0, rows, STRIP_ROWS) as row:
-                    self._strip(row, (rows - row).smaller(STRIP_ROWS))
+                with function.loop(0, rows, p.strip_rows) as row:
+                    self._strip(row, (rows - row).smaller(p.strip_rows))
             self._finish(result + self.top * p.result_stride, rows)
 
     def _values_lie(self, columns: Vector) -> Vector:
@@ -115,37 +124,35 @@ class _Driver:
             columns == tile_choice(self.function, self.arithmetic, columns)[1]
         )
 
+    def _keys_from(self, key: Vector) -> Operand:
+        """The packed panel of the block's keys that starts with this one."""
+        p, before = self.p, key // self.width * right_room(self.arithmetic, self.p.size)
+        panel = Matrix(self.scratch + key * p.size, self.width)
+        return Operand(panel, self.scratch + (p.unit_keys_start + before))
+
+    def _values_from(self, column: Vector) -> Operand:
+        """The packed panel of the block's values that starts with this column."""
+        p, before = self.p, column // self.width * right_room(self.arithmetic, KEYS_PER_BLOCK)
+        panel = Matrix(self.scratch + p.values_start + column * KEYS_PER_BLOCK, self.width)
+        return Operand(panel, self.scratch + (p.unit_values_start + before))
+
     def _pack(self) -> None:
         function, p, width = self.function, self.p, self.width
 
-        def pack(
-            panel: Pointer,
-            source: Pointer,
-            strides: tuple[Any, Any],
-            depth: Vector,
-            columns: Vector,
-        ) -> None:
+        def pack(panel: Operand, source: Matrix, depth: Vector, columns: Vector) -> None:
             with function.when(columns < width):
-                clear(function, panel, depth * width)
-            function.call(p.pack, panel, width, source, *strides, depth, columns)
+                clear(function, panel.plain.start, depth * width)
+            function.call(p.pack, panel.plain.start, width, *source, depth, columns)
+            self.multiplier.arrange_right(panel, columns, depth)
 
         with function.when(p.dots == 0), function.loop(0, self.count, width) as key:
-            source, columns = self.keys + key * p.key_stride, (self.count - key).smaller(width)
-            pack(
-                self.scratch + key * p.size,
-                source,
-                (p.key_size_stride, p.key_stride),
-                p.size,
-                columns,
-            )
+            source = Matrix(self.keys + key * p.key_stride, p.key_size_stride, p.key_stride)
+            pack(self._keys_from(key), source, p.size, (self.count - key).smaller(width))
         with function.loop(0, p.value_size, width) as column:
             columns = (p.value_size - column).smaller(width)
             with function.when(~self._values_lie(columns)):
-                panel = self.scratch + p.values_start + column * KEYS_PER_BLOCK
-                pack(panel, self.values + column, (p.value_stride, 1), self.count, columns)
-
-    def _tiles_for(self, columns: Vector) -> Pointer:
-        return self.tiles + tile_choice(self.function, self.arithmetic, columns)[0] * len(ROWS)
+                source = Matrix(self.values + column, p.value_stride)
+                pack(self._values_from(column), source, self.count, columns)
 
     def _strip(self, top: Vector, rows: Vector) -> None:
         function, p = self.function, self.p
@@ -186,13 +193,13 @@ class _Driver:
 
     def _score(self, top: Vector, rows: Vector, count: Vector) -> None:
         function, p, width = self.function, self.p, self.width
-        query = Matrix(self.query + top * p.query_stride, p.query_stride)
+        queries = self.queries.from_row(self.arithmetic, top, p.size)
         with function.when(p.dots == 0), function.loop(0, count, width) as key:
-            panel = Matrix(self.scratch + key * p.size, width)
-            scores, tiles = Matrix(self.strip + key, STRIP_STRIDE), self._tiles_for(count - key)
-            multiply_panel(function, tiles, rows, p.size, query, panel, scores, 0, self.idle)
+            sizes, scores = (rows, count - key, p.size), Matrix(self.strip + key, STRIP_STRIDE)
+            keys = self._keys_from(key)
+            self.multiplier.multiply(self.tiles, sizes, queries, keys, scores, 0, self.idle)
         with function.when(p.dots != 0), function.loop(0, rows) as row:
-            vector, target = query.start + row * query.stride, self.strip + row * STRIP_STRIDE
+            vector, target = queries.plain.from_row(row)[0], self.strip + row * STRIP_STRIDE
             function.call(p.dots, vector, self.keys, p.key_stride, count, p.size, target)
 
     def _modify(self, top: Vector, rows: Vector, first: Vector, last: Vector) -> None:
@@ -206,17 +213,17 @@ class _Driver:
 
     def _add_values(self, rows: Vector, count: Vector, sums: Matrix) -> None:
         function, p, width = self.function, self.p, self.width
-        weights = Matrix(self.strip, STRIP_STRIDE)
+        weights = Operand(Matrix(self.strip, STRIP_STRIDE), self.scratch + p.unit_weights_start)
+        self.multiplier.arrange_left(weights, rows, count)
         with function.loop(0, p.value_size, width) as column:
             columns = (p.value_size - column).smaller(width)
-            lies = self._values_lie(columns)
-            packed = self.scratch + p.values_start + column * KEYS_PER_BLOCK
+            lies, (packed, room) = self._values_lie(columns), self._values_from(column)
             panel = Matrix(
-                packed.unless(lies, self.values + column), select(lies, p.value_stride, width)
+                packed.start.unless(lies, self.values + column), select(lies, p.value_stride, width)
             )
-            tiles, part = self._tiles_for(columns), sums._replace(start=sums.start + column)
-            multiply_panel(
-                function, tiles, rows, count, weights, panel, part, self.first, self.idle
+            sizes, part = (rows, columns, count), sums._replace(start=sums.start + column)
+            self.multiplier.multiply(
+                self.tiles, sizes, weights, Operand(panel, room), part, self.first, self.idle
             )
 
     def _values_are_finite(self) -> Vector:
@@ -225,7 +232,7 @@ class _Driver:
         checks = (p.masking != UNMASKED) & (p.dots == 0)
         finite = function.variable(checks.splat(lanes))
         with function.when(checks), function.loop(0, p.value_size, self.width) as column:
-            panel = self.scratch + p.values_start + column * KEYS_PER_BLOCK
+            panel = self._values_from(column).plain.start
             with function.loop(0, self.count * self.width, lanes) as index:
                 finite.value &= abs((panel + index).load(lanes)) < math.inf
         return finite.finish().all()

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 
 from fusile.backends.cpu.kernels import Configuration, Launch, grain_for
 from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates import packing
+from fusile.backends.cpu.templates.amx_operands import GROUP_ROWS
 from fusile.backends.cpu.templates.attention import (
     ADDS,
     EMPTY_ROWS,
@@ -17,6 +19,7 @@ from fusile.backends.cpu.templates.attention import (
     attention_module,
 )
 from fusile.backends.cpu.templates.blocking import ROWS_FOR_DOTS, even_block
+from fusile.backends.cpu.templates.multiplier import has_unit, left_room, right_room
 from fusile.backends.cpu.templates.one_row import dots_module
 from fusile.backends.cpu.templates.online_softmax import (
     KEYS_PER_BLOCK,
@@ -39,40 +42,66 @@ from fusile.ir import primitives
 
 # Each task packs all the keys and values, so it should have many queries.
 _MOST_QUERIES = 528
+# Smaller blocks do not repay arranging them for the matrix unit.
+_LEAST_UNIT_LENGTH, _LEAST_UNIT_SIZE = 256, 64
 _WORK_PER_RANGE = 1 << 17
 _SUMS = (primitives.add, primitives.subtract)
 _KEEP_NAN = (*_SUMS, primitives.multiply, primitives.divide, primitives.tanh, primitives.select)
 
 
+def _uses_unit(p: Attention, arithmetic: Arithmetic) -> bool:
+    is_long = min(p.queries, p.keys) >= _LEAST_UNIT_LENGTH
+    is_deep = min(p.size, p.value_size) >= _LEAST_UNIT_SIZE
+    return is_long and is_deep and has_unit(host_target(), arithmetic)
+
+
+def _with_scratch(p: Attention, arithmetic: Arithmetic) -> tuple[Attention, int]:
+    """Lay out a thread's scratch memory, and count its elements."""
+    target, width = host_target(), arithmetic.panel_columns(host_target())
+    panels = -(-p.value_size // width)
+    arranged = (
+        left_room(arithmetic, p.block_queries, p.size),
+        KEYS_PER_BLOCK // width * right_room(arithmetic, p.size),
+        left_room(arithmetic, p.strip_rows, KEYS_PER_BLOCK),
+        panels * right_room(arithmetic, KEYS_PER_BLOCK),
+    )
+    *starts, total = itertools.accumulate(
+        [
+            KEYS_PER_BLOCK * p.size,
+            KEYS_PER_BLOCK * panels * width,
+            p.strip_rows * STRIP_STRIDE,
+            p.block_queries * panels * width,
+            *(size * p.uses_unit for size in arranged),
+            state_size(p.block_queries, target.lanes(arithmetic.total)),
+        ]
+    )
+    names = Attention._fields[-len(starts) :]
+    return p._replace(sums_stride=panels * width, **dict(zip(names, starts))), total
+
+
 @functools.cache
 def _configurer(arithmetic: Arithmetic) -> Callable[[tuple[int, ...], int], Configuration]:
-    width, fields = arithmetic.panel_columns(host_target()), len(Attention._fields)
+    fields = len(Attention._fields)
 
     def configure(values: tuple[int, ...], threads: int) -> Configuration:
         batches, p, rest = values[0], Attention(*values[1 : 1 + fields]), values[1 + fields :]
+        uses_unit = _uses_unit(p, arithmetic)
+        strip, tile = (GROUP_ROWS, GROUP_ROWS) if uses_unit else (STRIP_ROWS, ROWS[0])
         pieces = -(-2 * threads // max(batches, 1)) if threads > 1 else 1
         block = even_block(
-            p.queries, min(_MOST_QUERIES, max(p.queries // pieces + ROWS[0], STRIP_ROWS)), ROWS[0]
+            p.queries, min(_MOST_QUERIES, max(p.queries // pieces + tile, strip)), tile
         )
-        padded = -(-p.value_size // width) * width
-        values_start = KEYS_PER_BLOCK * p.size
-        strip_start = values_start + KEYS_PER_BLOCK * padded
-        sums_start = strip_start + STRIP_ROWS * STRIP_STRIDE
         p = p._replace(
             dots=p.dots if p.queries <= ROWS_FOR_DOTS and p.key_size_stride == 1 else 0,
+            uses_unit=uses_unit,
             block_queries=block,
-            values_start=values_start,
-            strip_start=strip_start,
-            sums_start=sums_start,
-            sums_stride=padded,
-            statistics_start=sums_start + block * padded,
+            strip_rows=strip,
         )
+        p, scratch = _with_scratch(p, arithmetic)
         tasks = batches * -(-p.queries // block)
         work = batches * max(p.queries, 8) * p.keys * (p.size + p.value_size + 16)
         grain = grain_for(tasks, work, _WORK_PER_RANGE, threads)
-        state = state_size(block, host_target().lanes(arithmetic.total))
-        scratch = (p.statistics_start + state) * arithmetic.total.itemsize
-        return Configuration(tasks, grain, work, scratch, (*p, *rest))
+        return Configuration(tasks, grain, work, scratch * arithmetic.total.itemsize, (*p, *rest))
 
     return configure
 

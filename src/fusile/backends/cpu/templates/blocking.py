@@ -10,6 +10,8 @@ from collections.abc import Callable
 
 from fusile.backends.cpu.kernels import Configuration, grain_for
 from fusile.backends.cpu.target import host_target
+from fusile.backends.cpu.templates.amx_operands import GROUP_ROWS, Layout
+from fusile.backends.cpu.templates.multiplier import left_room, right_room, unit_repays
 from fusile.backends.cpu.templates.product_parameters import (
     AS_IT_LIES,
     PACKED_BEFORE,
@@ -41,6 +43,8 @@ ROWS_THAT_WIDEN = 24
 _LONGEST_SPAN = 4096
 _RESIDENT_BYTES = 72 << 10
 _SMALL_OPERAND_BYTES = 16 << 10
+# Processors with a matrix unit have 2 MiB of second-level cache, for these and a panel.
+_UNIT_LEFT_BYTES, _UNIT_SUMS_BYTES, _UNIT_ROWS, _UNIT_WORDS = 672 << 10, 512 << 10, 224, 1024
 # Multiply-adds that are worth handing to another thread.
 _WORK_PER_RANGE = 1 << 18
 
@@ -71,7 +75,7 @@ def _with_right_mode(p: Product, item: int, width: int) -> Product:
     if mode == AS_IT_LIES and not by_row:
         small = p.depth * abs(p.right_depth_stride) * item <= _SMALL_OPERAND_BYTES
         far = p.rows <= _most_streaming_rows() and p.depth * p.columns * item > _FAR_BYTES
-        lies = not is_transposed and (small or far or p.right_depth_stride <= width)
+        lies = not is_transposed and (small or far or p.right_depth_stride <= width or p.uses_unit)
         mode = AS_IT_LIES if lies else PACKED_HERE
     return p._replace(right_mode=mode, by_row=by_row, packed_ahead=0)
 
@@ -88,19 +92,31 @@ def _with_left_mode(p: Product, arithmetic: Arithmetic, width: int) -> Product:
     # A transposed operand has a line for each word, which the next tiles use too if it stays.
     step = p.left_depth_stride * p.left_bytes
     stays = p.left_row_stride == arithmetic.depth == 1 and (step % 512 or p.columns <= width)
-    readable = p.left_depth_stride == 1 or (stays and not is_reread and not p.by_row)
+    readable = p.left_depth_stride == 1 or (stays and not (is_reread or p.by_row or p.uses_unit))
     return p if readable and not (collides or ragged) else p._replace(left_mode=PACKED_HERE)
 
 
 def _is_streamed(p: Product, width: int) -> bool:
     is_wide = p.right_depth_stride > 2 * width and p.rows <= _most_streaming_rows()
-    return p.right_mode == AS_IT_LIES and is_wide and not p.by_row
+    return p.right_mode == AS_IT_LIES and is_wide and not p.by_row and not p.uses_unit
+
+
+def _unit_word_bytes(p: Product, arithmetic: Arithmetic) -> int:
+    """What a word of the left block takes of the cache: arranged, and packed if it has to be."""
+    layout = Layout(arithmetic.total)
+    return 64 * layout.pieces // layout.step + 4 * (p.left_mode != AS_IT_LIES)
 
 
 def _depths(p: Product, arithmetic: Arithmetic, width: int) -> tuple[int, int]:
     """The depth of a block, and of a strip."""
     if p.by_row:
         return max(p.depth, 1), max(p.depth, 1)
+    if p.uses_unit:
+        words = _UNIT_LEFT_BYTES // (_unit_word_bytes(p, arithmetic) * min(p.rows, _UNIT_ROWS))
+        words = min(words, _UNIT_WORDS if p.right_mode == PACKED_BEFORE else _MOST_WORDS_UNPACKED)
+        step = Layout(arithmetic.total).step * arithmetic.depth
+        depth = even_block(p.depth, words * arithmetic.depth, step)
+        return depth, depth
     if _is_streamed(p, width):
         streams = _STREAMS * (2 if host_target().is_amd and p.rows > ROWS[0] else 1)
         return streams, streams
@@ -145,12 +161,16 @@ def _blocks(
         p.right_mode == PACKED_BEFORE and p.depth * p.columns * p.right_bytes <= _BLOCK_BYTES
     )
     most_rows = _BLOCK_BYTES * arithmetic.depth // (depth * item)
-    if is_resident:
+    tile_rows, sums_bytes = ROWS[0], _BLOCK_BYTES
+    if p.uses_unit:
+        most_rows = _UNIT_LEFT_BYTES * arithmetic.depth // (depth * _unit_word_bytes(p, arithmetic))
+        tile_rows, sums_bytes = GROUP_ROWS, _UNIT_SUMS_BYTES
+    elif is_resident:
         most_rows = min(most_rows // (1 + (p.columns <= width)), _resident_rows(p, item))
-    rows = even_block(p.rows, min(most_rows, _MOST_ROWS), ROWS[0])
+    rows = even_block(p.rows, min(most_rows, _MOST_ROWS), tile_rows)
     keeps_sums = p.epilogue and depth < p.depth
     columns = even_block(
-        p.columns, _BLOCK_BYTES // (min(rows, p.rows) * item) if keeps_sums else 1 << 20, width
+        p.columns, sums_bytes // (min(rows, p.rows) * item) if keeps_sums else 1 << 20, width
     )
     if threads == 1 or batches >= 8 * threads:
         return rows, columns
@@ -158,6 +178,8 @@ def _blocks(
     # Cut further until the threads have even shares, where that repeats the least packing.
     row_cost = 0.25 if p.right_mode == PACKED_BEFORE else 0.1 if p.right_mode == AS_IT_LIES else 1.0
     column_cost = 0.2 if p.left_mode == AS_IT_LIES else 1.0
+    if p.uses_unit:
+        row_cost, column_cost = 2 + row_cost, 2 + column_cost
     streams = p.right_mode == AS_IT_LIES and p.right_column_stride == 1
     streams = streams and p.rows <= _most_streaming_rows()
     best = (float("inf"), rows, columns)
@@ -166,7 +188,7 @@ def _blocks(
         [_ceil(total, size) + more for more in options]
         for total, size in ((p.rows, rows), (p.columns, columns))
     )
-    for height in {_ceil(p.rows, down * ROWS[0]) * ROWS[0] for down in downs}:
+    for height in {_ceil(p.rows, down * tile_rows) * tile_rows for down in downs}:
         for span in {_ceil(p.columns, across * width) * width for across in acrosses}:
             tasks = batches * _ceil(p.rows, height) * _ceil(p.columns, span)
             real_height, real_span = min(height, p.rows), min(span, p.columns)
@@ -185,6 +207,10 @@ def _with_scratch(p: Product, arithmetic: Arithmetic, width: int) -> tuple[Produ
     stride = (_ceil(words * item, 64) + 1 | 1) * 64 // item
     strip_start = rows * stride * item if p.left_mode in (PACKED_HERE, PATCHES) else 0
     sums_start = strip_start + (0 if p.by_row else (strip_words + 1) * width * item)
+    if p.uses_unit:
+        middle = sums_start + left_room(arithmetic, rows, words) * item
+        p = p._replace(arranged_left_start=sums_start, arranged_strip_start=middle)
+        sums_start = middle + right_room(arithmetic, words) * item
     sums_step = rows * width if p.epilogue and p.block_depth < p.depth else 0
     p = p._replace(
         packed_stride=stride, strip_start=strip_start, sums_start=sums_start, sums_step=sums_step
@@ -203,6 +229,9 @@ def configurer(arithmetic: Arithmetic) -> Callable[[tuple[int, ...], int], Confi
         batches, p, rest = values[0], Product(*values[1 : 1 + fields]), values[1 + fields :]
         if not batches * p.rows * p.columns:
             return Configuration(0, 1, 0, 0, (*p, *rest))
+        sizes = p.rows, p.columns, _ceil(p.depth, arithmetic.depth)
+        has_rows = p.rows > ROWS_THAT_WIDEN
+        p = p._replace(uses_unit=p.uses_unit and has_rows and unit_repays(arithmetic, *sizes))
         p = _with_left_mode(_with_right_mode(p, item, width), arithmetic, width)
         depth, strip = _depths(p, arithmetic, width)
         p = p._replace(block_depth=depth, strip_depth=strip)

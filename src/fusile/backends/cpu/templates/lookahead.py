@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fusile.backends.cpu.builder import Function, Module
-from fusile.backends.cpu.memory import Pointer
+from fusile.backends.cpu.memory import SECOND_LEVEL, Pointer
 from fusile.backends.cpu.vectors import Vector, select
 from fusile.ir import dtypes
 
@@ -31,6 +31,13 @@ class Cursor(NamedTuple):
         function = self.entries.function
         start = function.pointer((self.entries + (self.place >> _FRACTION)).load())
         return [start + line for line in range(0, _ENTRY_BYTES, 64)]
+
+    def fetch_turn(self) -> None:
+        """Fetch all the entries that one turn passes, however many they are."""
+        function = self.entries.function
+        with function.loop(self.place >> _FRACTION, self.after(1).place >> _FRACTION) as entry:
+            for line in self._replace(place=entry << _FRACTION).lines():
+                line.prefetch(SECOND_LEVEL)
 
     def after(self, turns: Vector | int) -> Cursor:
         """The cursor so many turns later."""

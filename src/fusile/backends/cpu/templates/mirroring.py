@@ -8,6 +8,7 @@ from __future__ import annotations
 from fusile.backends.cpu.builder import Module
 from fusile.backends.cpu.kernels import Configuration, Launch, grain_for, kernel_function
 from fusile.backends.cpu.target import Target
+from fusile.backends.cpu.templates.multiplier import has_unit
 from fusile.backends.cpu.templates.parameters import quotient_and_remainder, routine
 from fusile.backends.cpu.templates.tiles import Arithmetic
 from fusile.dims import Size, minimum, product
@@ -20,7 +21,8 @@ _WORK_PER_RANGE = 1 << 15
 
 def mirror_module(target: Target, dtype: DType) -> Module:
     """The kernel. A task turns the part of a panel above the diagonal into rows beside it."""
-    module, width = Module(target), Arithmetic(dtype, dtype, dtype).panel_columns(target)
+    module, arithmetic = Module(target), Arithmetic(dtype, dtype, dtype)
+    width = arithmetic.panel_columns(target)
     function = kernel_function(module)
     buffers, parameters, begin, end, *_ = function.arguments
     size, panels = parameters.load(), (parameters + 1).load()
@@ -29,6 +31,10 @@ def mirror_module(target: Target, dtype: DType) -> Module:
         matrix, first = function.pointer(buffers.load(), dtype) + batch * size * size, panel * width
         count, name = (size - first).smaller(width), f"transpose{dtype.itemsize}"
         function.call(name, matrix + first, size, matrix + first * size, size, first, count)
+        if has_unit(target, arithmetic):
+            # The unit's sums change in their last bits when the operands swap places.
+            with function.loop(first, first + count) as row, function.loop(first, row) as column:
+                (matrix + row * size + column).store((matrix + column * size + row).load())
     return module
 
 

@@ -11,6 +11,7 @@ from fusile.backends.cpu.builder import Function, Module
 from fusile.backends.cpu.kernels import compiled_epilogue
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import host_target
+from fusile.backends.cpu.templates.amx_tiles import amx_routines_for
 from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic, height_for, tile_module
 from fusile.backends.cpu.transposes import transposers_for
 from fusile.backends.cpu.vectors import Vector
@@ -35,7 +36,7 @@ def load_fields(kind: type[T], parameters: Pointer) -> tuple[T, Pointer]:
 def routine(build: Callable[..., Module], *arguments: Any) -> machine.Code:
     """The code of ``build(target, *arguments)``. There are few, and they are never freed."""
     module = build(host_target(), *arguments)
-    return machine.load(module, transposers_for(module))
+    return machine.load(module, transposers_for(module) | amx_routines_for(module))
 
 
 @functools.lru_cache(maxsize=256)
@@ -51,15 +52,15 @@ def tile_table(arithmetic: Arithmetic, rows: int | None, *columns: int | None) -
     for count in filter(None, columns):
         edge = (count - 1) % (widths[0] * lanes) + 1
         needed.update([widths[0]] * (count > edge), [min(w for w in widths if w * lanes >= edge)])
-    return [
-        routine(
-            tile_module, arithmetic, height if rows else height_for(height, width, target), width
+
+    def tile(height: int, width: int) -> Routine:
+        height = height if rows else height_for(height, width, target)
+        # The highest can do any rows, such as a group that the matrix unit leaves.
+        return routine(
+            tile_module, arithmetic, height if height in heights else max(heights), width
         )
-        if height in heights and width in needed
-        else 0
-        for width in widths
-        for height in ROWS
-    ]
+
+    return [tile(height, width) if width in needed else 0 for width in widths for height in ROWS]
 
 
 def batch_axes(shape: Shape, *strides: Sequence[Size]) -> list[Size]:

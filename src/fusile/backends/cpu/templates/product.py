@@ -14,6 +14,7 @@ from fusile.backends.cpu.kernels import kernel_function
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.lookahead import Lookahead
+from fusile.backends.cpu.templates.multiplier import Multiplier, Operand
 from fusile.backends.cpu.templates.packing import clear, copy_narrow
 from fusile.backends.cpu.templates.parameters import (
     batch_offsets,
@@ -33,7 +34,6 @@ from fusile.backends.cpu.templates.tiles import (
     Arithmetic,
     Matrix,
     is_narrow,
-    multiply_panel,
     tile_choice,
     turns_of,
 )
@@ -45,13 +45,12 @@ _FEW_PANELS = 4
 
 
 class _Panel(NamedTuple):
-    """The columns that are done at once: the first, their rows, how many, and their tiles."""
+    """The columns that are done at once: the first, their rows, how many, and with padding."""
 
     column: Vector
     rows: Vector
     count: Vector  # type: ignore[assignment]
     covered: Vector
-    tile_number: Vector
     sums: Pointer
     # Whether the tiles write to the result itself, and not to ``sums``.
     in_place: Vector
@@ -63,12 +62,13 @@ class _Driver:
         self.arithmetic, self.width = arithmetic, arithmetic.panel_columns(module.target)
         self.buffers, self.parameters, begin, end, self.scratch, _ = function.arguments
         self.p, _ = p, axes = load_fields(Product, self.parameters)
+        self.multiplier = Multiplier(function, arithmetic, p.uses_unit)
         left, right, result = (function.pointer((self.buffers + slot).load()) for slot in range(3))
         right = right.unless(p.packed_ahead != 0, function.pointer((self.buffers + 3).load()))
         across, down = _blocks(p.columns, p.block_columns), _blocks(p.rows, p.block_rows)
         rest, first = quotient_and_remainder(begin, across)
         place = [function.variable(x) for x in (*quotient_and_remainder(rest, down), first)]
-        with function.loop(begin, end):
+        with self.multiplier.started(), function.loop(begin, end):
             self.batch, row_block, column_block = (counter.value for counter in place)
             offsets = batch_offsets(function, self.batch, axes, p.batch_axes, 4)
             self.left = left + (p.left_offset + offsets[0]) * p.left_bytes
@@ -95,26 +95,22 @@ class _Driver:
         function, p = self.function, self.p
         with function.loop(0, p.depth.larger(1), p.block_depth) as self.start:
             self.stop = (self.start + p.block_depth).smaller(p.depth)
-            left = self._left_rows(self.start, self.stop - self.start)
+            length, room = self.stop - self.start, self.scratch + p.arranged_left_start
+            left = Operand(self._left_rows(self.start, length), room)
+            self.multiplier.arrange_left(left, self.rows, self._words(length))
             sums = function.variable((self.scratch + p.sums_start).to(self.arithmetic.total))
             with function.loop(self.first, self.last, p.span) as column:
                 count = (self.last - column).smaller(p.span)
-                number, covered = tile_choice(function, self.arithmetic, count)
+                covered = tile_choice(function, self.arithmetic, count)[1]
                 # Tiles store whole vectors, so a ragged edge goes by way of the scratch memory too.
                 in_place = (p.epilogue == 0) & (p.by_row == 0) & (count == covered)
                 panel = _Panel(
-                    column,
-                    self._rows_for(column + count),
-                    count,
-                    covered,
-                    number,
-                    sums.value,
-                    in_place,
+                    column, self._rows_for(column + count), count, covered, sums.value, in_place
                 )
                 with function.when(p.by_row == 0):
                     self._by_tiles(left, panel)
                 with function.when(p.by_row != 0):
-                    self._by_rows(left, panel)
+                    self._by_rows(left.plain, panel)
                 with function.when((self.stop == p.depth) & ~in_place):
                     self._finish(panel)
                 sums.value = sums.value + p.sums_step
@@ -131,10 +127,9 @@ class _Driver:
             vector, sums = left.from_row(row)[0], panel.sums + row * self.width
             function.call(p.by_row, vector, *matrix, panel.count, p.depth, sums)
 
-    def _by_tiles(self, left: Matrix, panel: _Panel) -> None:
+    def _by_tiles(self, left: Operand, panel: _Panel) -> None:
         function, p = self.function, self.p
-        column, rows, count, covered, number, sums, in_place = panel
-        tiles = self.parameters + (p.tiles_start + number * len(ROWS))
+        column, rows, count, covered, sums, in_place = panel
         result = Matrix(
             sums.unless(in_place, self.result + column),
             select(in_place, p.result_stride, self.width),
@@ -149,11 +144,14 @@ class _Driver:
                 (self.stop - start).smaller(p.strip_depth),
                 self._words(start - self.start),
             )
-            strip = self._strip(start, length, column, count, covered)
-            words = left._replace(start=left.start + skipped * left.apart)
-            ahead = cursor.after(turns_of(rows, skipped))
-            multiply_panel(
-                function, tiles, rows, self._words(length), words, strip, result, start, ahead
+            room, words = self.scratch + p.arranged_strip_start, self._words(length)
+            strip = Operand(self._strip(start, length, column, count, covered), room)
+            self.multiplier.arrange_right(strip, count, words)
+            # The unit takes a block's depth in one strip.
+            rest = left.plain._replace(start=left.plain.start + skipped * left.plain.apart)
+            tiles, ahead = self.parameters + p.tiles_start, cursor.after(turns_of(rows, skipped))
+            self.multiplier.multiply(
+                tiles, (rows, count, words), left._replace(plain=rest), strip, result, start, ahead
             )
 
     def _words(self, length: Vector) -> Vector:

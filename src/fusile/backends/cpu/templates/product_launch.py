@@ -10,6 +10,7 @@ from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates import packing
 from fusile.backends.cpu.templates.blocking import ROWS_FOR_DOTS, ROWS_THAT_WIDEN, configurer
 from fusile.backends.cpu.templates.mirroring import is_halved, launch_mirror
+from fusile.backends.cpu.templates.multiplier import has_unit
 from fusile.backends.cpu.templates.narrowing import widen_module
 from fusile.backends.cpu.templates.one_row import dots_module, row_routine
 from fusile.backends.cpu.templates.parameters import (
@@ -267,8 +268,11 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
     stored = arithmetic.right if weights is None else right.buffer.dtype
     tiles, narrow_tiles, widen = _tiles(arithmetic, stored, fixed_rows, tuning.known(columns))
     launches, panels = [], right
-    enough = rows_that_repay(only_copies=right_mode == AS_IT_LIES and right.strides[-1] == 1)
-    if weights is None and arithmetic.depth == 1 and (tuning.known(rows) or enough) >= enough:
+    only_copies = right_mode == AS_IT_LIES and right.strides[-1] == 1
+    enough = rows_that_repay(only_copies)
+    # Arranging for the matrix unit is a copy already.
+    may_pack = weights is None and not (only_copies and has_unit(host_target(), arithmetic))
+    if may_pack and arithmetic.depth == 1 and (tuning.known(rows) or enough) >= enough:
         launch, panels = _packed_ahead(
             step, right, minimum(rows // enough, 1), arithmetic, pack_right
         )
@@ -296,6 +300,8 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         group_columns=columns if is_convolution else 0,
         batch_axes=len(axes) // 5,
         is_halved=is_halved(step),
+        # On the unit, only the mirror makes a result exactly symmetric.
+        uses_unit=is_halved(step) if step.is_symmetric else 1,
         packed_ahead=enough * len(launches),
         packed_width=_panel_width(right, arithmetic),
         tiles_start=tiles_start,

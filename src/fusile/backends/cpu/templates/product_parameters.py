@@ -34,6 +34,8 @@ class Product(NamedTuple):
     batch_axes: Any
     # Whether what lies under the panels on the diagonal is left to a later launch.
     is_halved: Any
+    # Whether the matrix unit may multiply; once the sizes are known, whether it does.
+    uses_unit: Any
     # From how many rows on an earlier launch has packed the right operand; zero if it has not.
     packed_ahead: Any
     packed_width: Any
@@ -58,9 +60,11 @@ class Product(NamedTuple):
     span: Any = 0
     by_row_stride: Any = 0
     looks_ahead: Any = 0
-    # The scratch memory: packed left rows, then a packed strip, then sums.
+    # The scratch memory: packed left rows, a packed strip, both arranged for the unit, and sums.
     packed_stride: Any = 0
     strip_start: Any = 0
+    arranged_left_start: Any = 0
+    arranged_strip_start: Any = 0
     sums_start: Any = 0
     # Elements from one panel of sums to the next; zero if each is finished before the next starts.
     sums_step: Any = 0
