@@ -101,6 +101,9 @@ class Prefetcher:
             # One dense run, or whole rows that are folded one after another.
             is_plain = position.stride(address) == 1 and len(x.free) <= 1 + bool(loop.folds)
             distances = {} if is_plain else {SECOND_LEVEL: _FAR_BYTES}
+        elif len(self.streams[loop]) == 1 and position.function.target.has_amx:
+            # On these newer cores, a second request for each line slows what the last level holds.
+            distances = {FIRST_LEVEL: 2 * _AHEAD_BYTES}
         elif len(self.streams[loop]) == 1:
             # A lone stream cannot keep enough requests in flight from the nearest cache.
             distances = {FIRST_LEVEL: _AHEAD_BYTES, SECOND_LEVEL: _FAR_BYTES}

@@ -28,8 +28,8 @@ from fusile.ir import dtypes
 class _Times(NamedTuple):
     """Picoseconds for a word, on an Emerald Rapids core."""
 
-    # Multiplying two. Register tiles count as a tenth faster than they are, since the unit loses
-    # more than they do while the core's other thread is busy.
+    # Multiplying two. Register tiles count as up to a quarter faster than they are, since the unit
+    # loses more than they do while the core's other thread is busy.
     tiles: float
     unit: float
     # Arranging one. Nothing fetches the left ones ahead, and threads often repeat them.
@@ -37,7 +37,7 @@ class _Times(NamedTuple):
     right: float
 
 
-_FLOAT_TIMES, _BYTE_TIMES = _Times(11.2, 6.2, 350, 230), _Times(11.2, 4.6, 240, 120)
+_FLOAT_TIMES, _BYTE_TIMES = _Times(9.5, 6.2, 350, 230), _Times(10.5, 4.6, 240, 120)
 # Storing the sums takes as long as so many more words would.
 _STORE_WORDS = 16
 

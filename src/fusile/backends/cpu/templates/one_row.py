@@ -17,11 +17,17 @@ from fusile.backends.cpu.templates.parameters import Routine, routine
 from fusile.backends.cpu.vectors import Vector, multiply_add
 from fusile.ir import DType, dtypes
 
-# No power of two, or the streams of such a matrix would all fall into the same cache sets.
-_STREAMS, _STREAMS_ON_AMD = 10, 5
-_DOTS, _AHEAD_BYTES = 4, 256
+_DOTS = 4
 # Enough sums to hide an FMA's latency, and how many rows they take before they start anew.
 _CHAINS, _BLOCK_ROWS = 8, 1024
+
+
+def _streams(target: Target) -> tuple[int, int]:
+    """How many rows to read at once, and on Intel's cores how many bytes ahead to fetch each.
+
+    No power of two, or the streams of such a matrix would all fall into the same cache sets.
+    """
+    return (5, 0) if target.is_amd else (6, 512) if target.has_amx else (10, 256)
 
 
 def _routine(module: Module, dtype: DType, stored: DType) -> Function:
@@ -55,6 +61,7 @@ def combination_module(target: Target, dtype: DType, stored: DType) -> Module:
     module, lanes = Module(target), target.lanes(dtype)
     function = _routine(module, dtype, stored)
     vector, matrix, stride, count, length, result = function.arguments
+    streams, ahead = _streams(target)
 
     def add(rows: list[Vector]) -> None:
         weights = [(vector + row).load().splat(lanes) for row in rows]
@@ -66,13 +73,12 @@ def combination_module(target: Target, dtype: DType, stored: DType) -> Module:
                 if target.is_amd:
                     (start + index + stride).prefetch(SECOND_LEVEL)
                 else:
-                    (start + index + _AHEAD_BYTES // stored.itemsize).prefetch()
+                    (start + index + ahead // stored.itemsize).prefetch()
                 total = multiply_add(weight, widened((start + index).load(lanes, mask)), total)
             (result + index).store((result + index).load(lanes) + total)
 
         in_vectors(function, count, lanes, take)
 
-    streams = _STREAMS_ON_AMD if target.is_amd else _STREAMS
     clear(function, result, count)
     apart = length // streams
     with function.loop(0, apart) as first:
