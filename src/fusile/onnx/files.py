@@ -91,7 +91,7 @@ def _read_spans(
     """Read stretches of a file. Most of that is page faults, which two threads take faster."""
     # From the pool, so that packing one weight can reuse the pages of another.
     contents = {
-        name: pool.shelf_for(end - start).lend((end - start,), dtypes.uint8)
+        name: pool.shelf_for(end - start, lasts=True).lend((end - start,), dtypes.uint8)
         for name, (start, end) in spans.items()
     }
     pieces = deque(

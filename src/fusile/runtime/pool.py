@@ -24,6 +24,8 @@ ALIGNMENT = 64
 # Large NumPy arrays start 16 bytes into a page. Were a result just past that, each load would look
 # as if it needed the store before it, since processors compare only the places within the page.
 _PAGE = 4096
+# NumPy asks for huge pages for arrays of this size.
+_HUGE_PAGES_FROM = 1 << 22
 # Idle blocks are kept up to this many bytes; the ones idle longest go first.
 IDLE_LIMIT = 1 << 30
 _ALWAYS_KEPT = 1 << 25
@@ -113,9 +115,12 @@ class Shelf:
         )
 
 
-def shelf_for(size: int) -> Shelf:
-    """The shelf for so many bytes. Each power of two has eight, so that similar sizes share one."""
-    grain = 1 << max(size.bit_length() - 4, 0)
+def shelf_for(size: int, lasts: bool = False) -> Shelf:
+    """The shelf for so many bytes. Each power of two has eight, so that similar sizes share one.
+
+    A large array that ``lasts`` gets no spare room, of which a huge page would take up to 2 MiB.
+    """
+    grain = _PAGE if lasts and size >= _HUGE_PAGES_FROM else 1 << max(size.bit_length() - 4, 0)
     capacity = -(-size // grain) * grain
     return _shelves.get(capacity) or _shelves.setdefault(capacity, Shelf(capacity))
 

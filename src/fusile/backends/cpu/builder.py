@@ -84,6 +84,8 @@ class Function:
             for i, kind in enumerate(parameters)
         ]
         self.variables: list[Variable[Any]] = []
+        # Code that mostly calls other code compiles in half the time without LLVM's optimisations.
+        self.is_optimized = True
         # How many lanes its gathers have loaded with an instruction for each.
         self.gathered_lanes = 0
         self._allocations: list[str] = []
@@ -96,7 +98,9 @@ class Function:
 
     def __str__(self) -> str:
         kind = "void" if self.returns is None else element_type(self.returns)
-        header = f"define {kind} @{self.name}({', '.join(map(str, self.arguments))}) #0 {{\nentry:"
+        attributes = "#0" if self.is_optimized else "#0 optnone noinline"
+        parameters = ", ".join(map(str, self.arguments))
+        header = f"define {kind} @{self.name}({parameters}) {attributes} {{\nentry:"
         return "\n".join(
             [header, *self._allocations, *self._lines, f"  ret {self._result or 'void'}\n}}"]
         )

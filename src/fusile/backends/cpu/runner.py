@@ -201,6 +201,8 @@ def runner_module(target: Target) -> Module:
     module = Module(target)
     for define in (_define_take_ranges, _define_wake, _define_worker, _define_run):
         define(module)
+    for function in module.functions.values():
+        function.is_optimized = False
     return module
 
 

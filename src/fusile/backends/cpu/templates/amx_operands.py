@@ -155,7 +155,5 @@ def define_right(module: Module, name: str, layout: Layout) -> None:
         depths = [start + line + offset for offset in range(0, layout.step, SIDE)]
         rows = [(source + depth * stride).unless(depth >= words, zeros) for depth in depths]
         with function.loop(0, columns, SIDE) as column:
-            for row in rows:
-                (row + stride * 2 + column).prefetch()
             writer.put(start, column + line, [(row + column).load(SIDE) for row in rows])
     writer.finish()

@@ -83,6 +83,7 @@ class Attention(NamedTuple):
 class _Driver:
     def __init__(self, module: Module, dtype: DType) -> None:
         self.function = function = kernel_function(module)
+        function.is_optimized = False
         self.arithmetic, self.dtype = Arithmetic(dtype, dtype, dtype), dtype
         self.lanes, self.width = (
             module.target.lanes(dtype),

@@ -44,7 +44,7 @@ _LONGEST_SPAN = 4096
 _RESIDENT_BYTES = 72 << 10
 _SMALL_OPERAND_BYTES = 16 << 10
 # Processors with a matrix unit have 2 MiB of second-level cache, for these and a panel.
-_UNIT_LEFT_BYTES, _UNIT_SUMS_BYTES, _UNIT_ROWS, _UNIT_WORDS = 672 << 10, 512 << 10, 224, 1024
+_UNIT_LEFT_BYTES, _UNIT_SUMS_BYTES, _UNIT_ROWS, _UNIT_WORDS = 800 << 10, 512 << 10, 224, 1024
 # Multiply-adds that are worth handing to another thread.
 _WORK_PER_RANGE = 1 << 18
 

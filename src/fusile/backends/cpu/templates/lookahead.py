@@ -35,9 +35,9 @@ class Cursor(NamedTuple):
     def fetch_turn(self) -> None:
         """Fetch all the entries that one turn passes, however many they are."""
         function = self.entries.function
-        with function.loop(self.place >> _FRACTION, self.after(1).place >> _FRACTION) as entry:
-            for line in self._replace(place=entry << _FRACTION).lines():
-                line.prefetch(SECOND_LEVEL)
+        if "fetch_turn" not in function.module.functions:
+            _define_fetch_turn(function.module)
+        function.call("fetch_turn", *self)
 
     def after(self, turns: Vector | int) -> Cursor:
         """The cursor so many turns later."""
@@ -71,6 +71,14 @@ def idle_cursor(function: Function) -> Cursor:
     """A cursor that fetches nothing new."""
     lookahead = Lookahead(function)
     return Cursor(lookahead.entries, lookahead.count.finish(), function.integer(0))
+
+
+def _define_fetch_turn(module: Module) -> None:
+    function = module.function("fetch_turn", [_word], _word, _word)
+    cursor = Cursor(*function.arguments)
+    with function.loop(cursor.place >> _FRACTION, cursor.after(1).place >> _FRACTION) as entry:
+        for line in cursor._replace(place=entry << _FRACTION).lines():
+            line.prefetch(SECOND_LEVEL)
 
 
 def _define_list_rows(module: Module) -> None:

@@ -7,6 +7,7 @@ rescaled whenever the first grows.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from fusile.backends.cpu.builder import Function
 from fusile.backends.cpu.folds import fold_pieces
@@ -19,6 +20,8 @@ from fusile.ir import DType, dtypes
 KEYS_PER_BLOCK, STRIP_ROWS = 256, 24
 # A strip's rows have room for padding, and are an odd number of cache lines apart.
 STRIP_STRIDE = KEYS_PER_BLOCK + 48
+# Room for a number for each row of the highest strip, in whole vectors.
+_FACTORS = 48
 
 
 def _negligible(dtype: DType) -> int:
@@ -28,18 +31,28 @@ def _negligible(dtype: DType) -> int:
 
 def state_size(rows: int, lanes: int) -> int:
     """How many elements `OnlineSoftmax` keeps for so many rows."""
-    return rows * (lanes + 1)
+    return rows * (lanes + 1) + 2 * _FACTORS
 
 
 class OnlineSoftmax:
-    """Writes the code. The state holds a vector of sums for each row, and then the maxima."""
+    """Writes the code. The state holds a strip's factors, each row's vector of sums, and maxima."""
 
     def __init__(self, function: Function, strip: Pointer, state: Pointer, rows: Vector) -> None:
         self.function, self.strip, self.dtype = function, strip, strip.dtype
         self.lanes = function.target.lanes(strip.dtype)
-        self.totals, self.largest = state, state + rows * self.lanes
+        self.context = strip, state, rows
+        self.shifts, self.scales, self.totals = (state + _FACTORS * part for part in range(3))
+        self.largest = self.totals + rows * self.lanes
         self.lowest = function.constant(-math.inf, self.dtype, 2 * self.lanes)
-        self.shifts, self.scales = (function.stack(self.dtype, 2 * STRIP_ROWS) for _ in range(2))
+
+    def _call(self, method: Callable[..., None], *arguments: Vector | Pointer) -> None:
+        """Run a method as a function of its own, which is optimised although the driver is not."""
+        module, name, operands = self.function.module, method.__name__, (*self.context, *arguments)
+        if name not in module.functions:
+            kinds = ([x.dtype] if isinstance(x, Pointer) else x.dtype for x in operands)
+            function = module.function(name, *kinds)
+            method(OnlineSoftmax(function, *function.arguments[:3]), *function.arguments[3:])
+        self.function.call(name, *operands)
 
     def start(self, rows: Vector) -> None:
         """Forget all scores."""
@@ -70,6 +83,9 @@ class OnlineSoftmax:
 
     def take_maxima(self, top: Vector, rows: Vector, count: Vector) -> None:
         """Raise each row's largest score to that of so many columns of the strip."""
+        self._call(OnlineSoftmax._take_maxima, top, rows, count)
+
+    def _take_maxima(self, top: Vector, rows: Vector, count: Vector) -> None:
         with self.function.loop(0, rows) as row:
             old = (self.largest + top + row).load()
             new = self._largest_in(row, count).larger(old)
@@ -82,6 +98,18 @@ class OnlineSoftmax:
         self, top: Vector, rows: Vector, count: Vector, sums: Matrix, columns: Vector
     ) -> None:
         """After `take_maxima`, turn scores into weights, and rescale these columns of the sums."""
+        stride = self.function.integer(sums.stride)
+        self._call(OnlineSoftmax._weigh, top, rows, count, sums.start, stride, columns)
+
+    def _weigh(
+        self,
+        top: Vector,
+        rows: Vector,
+        count: Vector,
+        sums: Pointer,
+        stride: Vector,
+        columns: Vector,
+    ) -> None:
         function, lanes, negligible = self.function, self.lanes, _negligible(self.dtype)
         shifts, scales = self.shifts, self.scales
         with function.loop(0, rows, lanes) as row:
@@ -97,7 +125,7 @@ class OnlineSoftmax:
             running = self.totals + (top + row) * lanes
             added = fold_pieces(total.value, lanes, Vector.__add__)
             running.store(multiply_add(running.load(lanes), scale, added))
-            start = sums.from_row(row)[0]
+            start = sums + row * stride
             with function.when(scale != 1), function.loop(0, columns, lanes) as column:
                 (start + column).store((start + column).load(lanes) * scale)
 

@@ -59,6 +59,7 @@ class _Panel(NamedTuple):
 class _Driver:
     def __init__(self, module: Module, arithmetic: Arithmetic) -> None:
         self.function = function = kernel_function(module)
+        function.is_optimized = False
         self.arithmetic, self.width = arithmetic, arithmetic.panel_columns(module.target)
         self.buffers, self.parameters, begin, end, self.scratch, _ = function.arguments
         self.p, _ = p, axes = load_fields(Product, self.parameters)
