@@ -5,6 +5,9 @@ It has eight registers of 16 rows of 16 words, which are named here by their num
 
 from __future__ import annotations
 
+import ctypes
+import functools
+import sys
 from typing import Any
 
 from fusile.backends.cpu.builder import Function
@@ -16,6 +19,17 @@ SIDE = 16
 _PADDING = 10
 # The palette, then the bytes in a row of each register, then the rows of each.
 _SHAPES = (1, *[0] * 15, *[4 * SIDE, 0] * 8, *[0] * 16, *[SIDE] * 8, *[0] * 8)
+# Linux's `arch_prctl` system call, its request for a kind of registers, and the unit's kind.
+_REQUEST = (158, 0x1023, 18)
+
+
+@functools.cache
+def is_granted() -> bool:
+    """Ask the system for the registers, for all threads and forks.
+
+    Linux then refuses signal stacks too small to hold them, so this waits until they are needed.
+    """
+    return sys.platform == "linux" and not ctypes.CDLL(None).syscall(*map(ctypes.c_long, _REQUEST))
 
 
 def configure(function: Function) -> None:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import os
-import sys
 from typing import NamedTuple
 
 from fusile.ir import DType
@@ -14,11 +12,9 @@ _V2 = ("sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16")
 _V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 LEVELS = {"x86-64": ("sse2",), "x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
-# Beyond a level, only these change our code. Ignoring the rest lets similar machines share a cache.
-_EXTRAS = {"x86-64-v3": ("avxvnni",), "x86-64-v4": ("avx512vnni", "avx512vbmi")}
 AMX = ("amx-tile", "amx-bf16", "amx-int8")
-# Linux's `arch_prctl` system call, its request for a kind of registers, and the kind that AMX has.
-_ARCH_PRCTL, _REQUEST_REGISTERS, _TILE_DATA = 158, 0x1023, 18
+# Beyond a level, only these change our code. Ignoring the rest lets similar machines share a cache.
+_EXTRAS = {"x86-64-v3": ("avxvnni",), "x86-64-v4": ("avx512vnni", "avx512vbmi", *AMX)}
 
 
 class Target(NamedTuple):
@@ -57,7 +53,7 @@ class Target(NamedTuple):
 
     @property
     def has_amx(self) -> bool:
-        """Whether there is a matrix unit to use."""
+        """Whether there is a matrix unit, as on Intel's Xeons from Sapphire Rapids on."""
         return self.features.issuperset(AMX)
 
     def lanes(self, dtype: DType) -> int:
@@ -76,14 +72,6 @@ def target_named(level: str) -> Target:
     return Target("x86_64-unknown-linux-gnu", level, frozenset(LEVELS[level]))
 
 
-def _is_granted_amx() -> bool:
-    """Ask the system for the matrix unit's registers, which all threads and forks then have."""
-    if sys.platform != "linux":
-        return False
-    arguments = map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_REGISTERS, _TILE_DATA))
-    return ctypes.CDLL(None).syscall(*arguments) == 0
-
-
 @functools.cache
 def host_target() -> Target:
     """This machine, or the lower level that ``FUSILE_TARGET`` names."""
@@ -100,8 +88,6 @@ def host_target() -> Target:
     is_amd = "sse4a" in present
     if wanted in (None, "", "native"):
         extras = present.intersection(_EXTRAS.get(levels[-1], ()))
-        if levels[-1] == "x86-64-v4" and present.issuperset(AMX) and _is_granted_amx():
-            extras.update(AMX)
         return Target(triple, levels[-1], frozenset(LEVELS[levels[-1]]) | extras, is_amd)
     if wanted not in levels:
         raise ValueError(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fusile as fx
-from fusile.backends.cpu import machine, templates
+from fusile.backends.cpu import amx, machine, templates
 from fusile.backends.cpu.target import AMX, host_target, target_named
 from fusile.backends.cpu.templates import attention_launch, blocking
 from fusile.backends.cpu.templates.amx_tiles import amx_module, names_for
@@ -20,7 +20,9 @@ from tests.backends.cpu.templates.test_products import LAYOUTS
 from tests.backends.cpu.test_elementwise_targets import undefined_symbols
 from tests.processes import run
 
-needs_unit = pytest.mark.skipif(not host_target().has_amx, reason="needs a processor with AMX")
+needs_unit = pytest.mark.skipif(
+    not (host_target().has_amx and amx.is_granted()), reason="needs a processor with AMX"
+)
 generator = np.random.default_rng(0)
 ULP = 2.0**-23
 
@@ -64,8 +66,8 @@ def on_unit(function, *arguments):
 
 
 def assert_rounded(result, left, right, units=4):
-    left, right = left.astype(np.float64), right.astype(np.float64)
     with np.errstate(all="ignore"):
+        left, right = left.astype(np.float64), right.astype(np.float64)
         expected, bound = left @ right, units * ULP * (abs(left) @ abs(right)) + 2.0**-145
         is_finite = np.isfinite(expected.astype(np.float32))
         np.testing.assert_array_equal(result[~is_finite], expected.astype(np.float32)[~is_finite])
@@ -128,7 +130,7 @@ def test_a_single_term_is_within_two_units_in_the_last_place():
 
 
 @needs_unit
-def test_equal_rows_and_columns_give_equal_bits():
+def test_equal_rows_and_columns_give_equal_bits(any_size):
     a, b = normal(197, 300), normal(300, 523)
     a[::7], b[:, ::9] = a[0], b[:, :1]
     result = on_unit(np.matmul, a, b)
@@ -178,6 +180,22 @@ def test_a_matrix_times_its_transpose_is_exactly_symmetric():
     assert (shallow == shallow.T).all()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("shape", [(400, 300), (2, 300, 1300), (1000, 200)])
+def test_a_product_is_symmetric_though_the_transpose_is_another_array(shape, dtype):
+    a = normal(*shape).astype(dtype)
+    constant = a.mT.copy()
+    for result in (
+        fx.jit(np.matmul)(a, constant),
+        fx.jit(lambda a, b: a @ b.mT)(a, a),
+        fx.jit(lambda a: 2 * (a @ constant))(a) / 2,
+        np.asarray(fx.asarray(a) @ a.mT),
+    ):
+        assert (result == result.mT).all()
+        exact = a.astype(np.float64) @ a.mT
+        np.testing.assert_allclose(result, exact, rtol=8 * np.finfo(dtype).eps, atol=1e-3)
+
+
 @needs_unit
 @pytest.mark.parametrize("groups", [1, 2])
 def test_a_convolution(groups, any_size):
@@ -219,12 +237,12 @@ def test_attention(sizes, sharpness, causal, any_size):
 
 
 def print_use_of_unit():
+    assert not uses_unit(fx.jit(np.matmul), normal(16, 512), normal(512, 512))
     print(uses_unit(fx.jit(np.matmul), normal(256, 256), normal(256, 256)))
 
 
 @needs_unit
 def test_small_products_and_a_named_level_do_without_the_unit(monkeypatch):
-    assert not uses_unit(fx.jit(np.matmul), normal(16, 512), normal(512, 512))
     assert run("tests.backends.cpu.templates.test_amx", "print_use_of_unit()").strip() == "True"
     monkeypatch.setenv("FUSILE_TARGET", "x86-64-v4")
     assert run("tests.backends.cpu.templates.test_amx", "print_use_of_unit()").strip() == "False"

@@ -6,6 +6,7 @@ import functools
 import itertools
 from collections.abc import Callable
 
+from fusile.backends.cpu import amx
 from fusile.backends.cpu.kernels import Configuration, Launch, grain_for
 from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates import packing
@@ -52,7 +53,7 @@ _KEEP_NAN = (*_SUMS, primitives.multiply, primitives.divide, primitives.tanh, pr
 def _uses_unit(p: Attention, arithmetic: Arithmetic) -> bool:
     is_long = min(p.queries, p.keys) >= _LEAST_UNIT_LENGTH
     is_deep = min(p.size, p.value_size) >= _LEAST_UNIT_SIZE
-    return is_long and is_deep and has_unit(host_target(), arithmetic)
+    return is_long and is_deep and has_unit(host_target(), arithmetic) and amx.is_granted()
 
 
 def _with_scratch(p: Attention, arithmetic: Arithmetic) -> tuple[Attention, int]:

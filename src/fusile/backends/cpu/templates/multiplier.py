@@ -61,7 +61,7 @@ def unit_repays(arithmetic: Arithmetic, rows: int, columns: int, words: int) -> 
     arranging = times.left * rows + times.right * columns
     each = times.unit * height * _padded(columns, GROUP_ROWS) + arranging
     length = _padded(words, Layout(arithmetic.total).step) + _STORE_WORDS
-    return each * length < times.tiles * rows * columns * words
+    return each * length < times.tiles * rows * columns * words and amx.is_granted()
 
 
 def left_room(arithmetic: Arithmetic, rows: Count, words: Count) -> Count:
@@ -103,15 +103,16 @@ class Multiplier:
 
     @contextmanager
     def started(self) -> Iterator[None]:
-        """The block that all the products must be in."""
-        self._switch(amx.configure)
+        """The block that all the products must be in. Some of them may then turn the unit off."""
+        uses_unit = self.uses_unit
+        self._if_used(uses_unit, amx.configure)
         yield
-        self._switch(amx.release)
+        self._if_used(uses_unit, amx.release)
 
-    def _switch(self, instruction: Callable[[Function], None]) -> None:
+    def _if_used(self, uses_unit: Vector, write: Callable[[Function], None]) -> None:
         if self.has_unit:
-            with self.function.when(self.uses_unit != 0):
-                instruction(self.function)
+            with self.function.when(uses_unit != 0):
+                write(self.function)
 
     def arrange_left(self, block: Operand, rows: Vector, words: Vector) -> None:
         """Make rows ready. For the unit, the words of each must be consecutive."""

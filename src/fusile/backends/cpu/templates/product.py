@@ -42,6 +42,7 @@ from fusile.ir import dtypes
 
 # With so few panels, waiting for the left rows would be a good part of the time.
 _FEW_PANELS = 4
+_SAMPLES = 8
 
 
 class _Panel(NamedTuple):
@@ -84,6 +85,8 @@ class _Driver:
             self.result = result.to(arithmetic.total) + offsets[2] + self.top * p.result_stride
             diagonal = select(p.is_halved != 0, self.top & -self.width, 0)
             self.first = self.first.larger(diagonal)
+            if self.multiplier.has_unit and arithmetic.total.kind == "f":
+                self.multiplier.uses_unit = select(self._may_be_symmetric(), 0, p.uses_unit)
             with function.when(self.first < self.last):
                 self._task()
             row_done = column_block + 1 == across
@@ -91,6 +94,23 @@ class _Driver:
             place[0].value = self.batch + batch_done.to(dtypes.int64)
             place[1].value = select(batch_done, 0, row_block + row_done.to(dtypes.int64))
             place[2].value = select(row_done, 0, column_block + 1)
+
+    def _may_be_symmetric(self) -> Vector:
+        """Whether the right operand could be the left one's transpose, to judge by a sample.
+
+        Register tiles then give an exactly symmetric result, as NumPy does, and the unit would not.
+        """
+        function, p = self.function, self.p
+        alike = function.variable((p.uses_unit != 0) & (p.rows == p.columns) & (p.is_halved == 0))
+        with (
+            function.when(alike.value & (p.left_bytes == p.right_bytes)),
+            function.loop(0, p.depth, _blocks(p.depth, _SAMPLES)) as index,
+            function.loop(0, p.left_bytes) as byte,
+        ):
+            zero = function.integer(0)
+            left, right = self._left_at(zero, index), self._right_at(index, zero)
+            alike.value &= (left + byte).load() == (right + byte).load()
+        return alike.finish()
 
     def _task(self) -> None:
         function, p = self.function, self.p
