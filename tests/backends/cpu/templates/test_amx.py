@@ -180,7 +180,7 @@ def test_a_matrix_times_its_transpose_is_exactly_symmetric():
     assert (shallow == shallow.T).all()
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", ml_dtypes.bfloat16])
 @pytest.mark.parametrize("shape", [(400, 300), (2, 300, 1300), (1000, 200)])
 def test_a_product_is_symmetric_though_the_transpose_is_another_array(shape, dtype):
     a = normal(*shape).astype(dtype)
@@ -192,8 +192,8 @@ def test_a_product_is_symmetric_though_the_transpose_is_another_array(shape, dty
         np.asarray(fx.asarray(a) @ a.mT),
     ):
         assert (result == result.mT).all()
-        exact = a.astype(np.float64) @ a.mT
-        np.testing.assert_allclose(result, exact, rtol=8 * np.finfo(dtype).eps, atol=1e-3)
+        exact, unit = a.astype("f8") @ a.astype("f8").mT, float(ml_dtypes.finfo(dtype).eps)
+        np.testing.assert_allclose(result.astype("f8"), exact, rtol=8 * unit, atol=1e-3)
 
 
 @needs_unit

@@ -232,6 +232,7 @@ def configurer(arithmetic: Arithmetic) -> Callable[[tuple[int, ...], int], Confi
         sizes = p.rows, p.columns, _ceil(p.depth, arithmetic.depth)
         has_rows = p.rows > ROWS_THAT_WIDEN
         p = p._replace(uses_unit=p.uses_unit and has_rows and unit_repays(arithmetic, *sizes))
+        p = p._replace(keeps_symmetry=p.keeps_symmetry and p.uses_unit and p.rows == p.columns)
         p = _with_left_mode(_with_right_mode(p, item, width), arithmetic, width)
         depth, strip = _depths(p, arithmetic, width)
         p = p._replace(block_depth=depth, strip_depth=strip)

@@ -85,7 +85,7 @@ class _Driver:
             self.result = result.to(arithmetic.total) + offsets[2] + self.top * p.result_stride
             diagonal = select(p.is_halved != 0, self.top & -self.width, 0)
             self.first = self.first.larger(diagonal)
-            if self.multiplier.has_unit and arithmetic.total.kind == "f":
+            if self.multiplier.has_unit:
                 self.multiplier.uses_unit = select(self._may_be_symmetric(), 0, p.uses_unit)
             with function.when(self.first < self.last):
                 self._task()
@@ -101,7 +101,7 @@ class _Driver:
         Register tiles then give an exactly symmetric result, as NumPy does, and the unit would not.
         """
         function, p = self.function, self.p
-        alike = function.variable((p.uses_unit != 0) & (p.rows == p.columns) & (p.is_halved == 0))
+        alike = function.variable(p.keeps_symmetry != 0)
         with (
             function.when(alike.value & (p.left_bytes == p.right_bytes)),
             function.loop(0, p.depth, _blocks(p.depth, _SAMPLES)) as index,

@@ -219,6 +219,12 @@ def _tiles(
     )
 
 
+def _commutes(*operands: Placement) -> bool:
+    """Whether the matrix unit takes each number whole, so that the operands may swap places."""
+    kinds = [x.buffer.dtype for x in operands]
+    return all(dtype.itemsize == 1 or dtypes.name(dtype) == "bfloat16" for dtype in kinds)
+
+
 def _operands_of(step: TemplateStep) -> tuple[_Operands, Arithmetic]:
     operands = _of_convolution(step) if step.node.primitive is primitives.conv else _of_matmul(step)
     return operands, _arithmetic(step.node.spec.dtype, operands)
@@ -268,10 +274,11 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
     stored = arithmetic.right if weights is None else right.buffer.dtype
     tiles, narrow_tiles, widen = _tiles(arithmetic, stored, fixed_rows, tuning.known(columns))
     launches, panels = [], right
-    only_copies = right_mode == AS_IT_LIES and right.strides[-1] == 1
-    enough = rows_that_repay(only_copies)
-    # Arranging for the matrix unit is a copy already.
-    may_pack = weights is None and not (only_copies and has_unit(host_target(), arithmetic))
+    enough = rows_that_repay(only_copies=right_mode == AS_IT_LIES and right.strides[-1] == 1)
+    # The matrix unit's panels are arranged from rows as quickly as from a packed copy.
+    may_pack = weights is None and not (
+        right.strides[-1] == 1 and has_unit(host_target(), arithmetic)
+    )
     if may_pack and arithmetic.depth == 1 and (tuning.known(rows) or enough) >= enough:
         launch, panels = _packed_ahead(
             step, right, minimum(rows // enough, 1), arithmetic, pack_right
@@ -302,6 +309,7 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         is_halved=is_halved(step),
         # On the unit, only the mirror makes a result exactly symmetric.
         uses_unit=is_halved(step) if step.is_symmetric else 1,
+        keeps_symmetry=int(not (is_convolution or step.is_symmetric or _commutes(*step.operands))),
         packed_ahead=enough * len(launches),
         packed_width=_panel_width(right, arithmetic),
         tiles_start=tiles_start,

@@ -36,6 +36,8 @@ class Product(NamedTuple):
     is_halved: Any
     # Whether the matrix unit may multiply; once the sizes are known, whether it does.
     uses_unit: Any
+    # Whether operands that may be each other's transposes must stay off the unit.
+    keeps_symmetry: Any
     # From how many rows on an earlier launch has packed the right operand; zero if it has not.
     packed_ahead: Any
     packed_width: Any
