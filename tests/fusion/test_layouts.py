@@ -77,3 +77,20 @@ def test_many_short_reductions_are_not_all_written_out():
     with fx.profile() as report:
         np.testing.assert_array_equal(jitted(x), function(x))
     assert all(kernel.llvm_ir().count(" load ") < 1000 for kernel in report.kernels)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "float32", "float64"])
+@pytest.mark.parametrize("channels", [2, 3, 5, 8, 16])
+def test_interleaved_channels_become_planes(channels, dtype):
+    def function(x):
+        planes = x.transpose(0, 2, 1)
+        return planes * 2, planes[:, ::-1] == planes, planes[:, 1:, ::-1] * 1
+
+    jitted = fx.jit(function)
+    for pixels in (1300, 512, 7, 40_001):
+        x = generator.integers(0, 9, (2, pixels, channels)).astype(dtype)
+        with checking():
+            checked = jitted(x)
+        for results in (checked, jitted(x)):
+            for result, expected in zip(results, function(x)):
+                np.testing.assert_array_equal(result, expected, strict=True)

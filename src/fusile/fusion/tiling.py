@@ -56,6 +56,18 @@ def _is_crossed(load: Expr, variables: Sequence[Symbol]) -> bool:
     return bool(rows) and abs(estimate(parts[0][-1])) >= estimate(extent(rows[0]))
 
 
+def _is_across(load: Expr, row: Symbol, column: Symbol, tuning: Tuning) -> bool:
+    """Whether the next rows read the same cache lines, which would be gone by then."""
+    down, along = (stride_of(load.sizes[0], variable) for variable in (row, column))
+    if along is None or along == 0 or e.variables_of(along):
+        return False
+    rows, columns = (tuning.known(extent(variable)) for variable in (row, column))
+    if _is_near(along):  # A few interleaved rows, such as an image's channels.
+        is_long = (columns or TILE_COLUMNS) >= TILE_COLUMNS
+        return down in (1, -1) and is_long and 1 < (rows or 0) <= abs(estimate(along))
+    return _is_near(down) and (rows or 8) >= 8
+
+
 def tile_transposes(nest: Nest, tuning: Tuning) -> Nest:
     """Tile the loops. Loads that are consecutive down the rows go through a transposed copy."""
     found = e.walk(nest.stores)
@@ -76,12 +88,9 @@ def tile_transposes(nest: Nest, tuning: Tuning) -> Nest:
     *outer, column = nest.variables[: len(nest.variables) - len(pixel)]
     across: dict[Symbol, list[Expr]] = {}
     for x in (x for x in found if type(x) is Load and len(x.sizes) == 1 and not x.binds):
-        stride = stride_of(x.sizes[0], column)
-        if stride not in (None, 0) and not e.variables_of(stride) and not _is_near(stride):
-            for row in (v for v in outer if _is_near(stride_of(x.sizes[0], v))):
-                across.setdefault(row, []).append(x)
-    long_enough = [v for v in across if (tuning.known(extent(v)) or 8) >= 8]
-    row = max(long_enough, key=lambda variable: len(across[variable]), default=column)
+        for row in (v for v in outer if _is_across(x, v, column, tuning)):
+            across.setdefault(row, []).append(x)
+    row = max(across, key=lambda variable: len(across[variable]), default=column)
     if row is column or (tuning.known(extent(column)) or 8) < 8:
         return nest
     if any(not store.free.issuperset(nest.variables) for store in nest.stores):
@@ -99,6 +108,9 @@ def tile_transposes(nest: Nest, tuning: Tuning) -> Nest:
             return None
         stride, height = stride_of(x.sizes[0], column), extent(inner_row)
         assert stride is not None
+        # Vectors pick so few rows out of the cache sooner than a transposer's squares would.
+        if _is_near(stride) and estimate(height) * x.dtype.itemsize < 64:
+            return None
         # Rows that run backward are copied from the last, and read from the tile's end.
         start = substitute(x.sizes[0], corner) - (0 if way == 1 else height - 1)
         tile = e.Transposed(x.dtype, (), (start, stride, height, extent(inner_column)), tag=x.tag)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from fusile.dims import Shape, Size
 from fusile.ir import Graph, Literal, Node, Primitive, dtypes, rewrite
@@ -13,7 +16,7 @@ from fusile.ir.graph import with_inputs
 _SHORT, _TINY, _MANY_CHANNELS = 4, 12, 8
 # The depth of one part of a deep product, and how many results such a product has at most.
 _PART, _FEW_RESULTS = 1024, 1 << 17
-_LONG_ROW, _FEW = 128, 32
+_LONG_ROW, _FEW, _FEW_FILTERS = 128, 32, 8
 # So few filters would leave most of a tile's lanes idle.
 _SMALL_GROUPS = (1, 2, 4, 8)
 
@@ -87,6 +90,21 @@ def _is_deep(matmul: Node) -> bool:
     return is_small and (not isinstance(depth, int) or depth >= 4 * _PART)
 
 
+def _axes_to_spread(conv: Node) -> int:
+    """How many of the window's first axes would make more filters, if there are very few."""
+    shape: Any = conv.inputs[1].spec.shape
+    if conv.params["groups"] != 1 or not conv.inputs[1].spec.is_static:
+        return 0
+    (filters, channels, *window), axes = shape, 0
+    if not 0 < filters <= _FEW_FILTERS or channels < _MANY_CHANNELS:
+        return 0
+    for size, stride in zip(window, conv.params["strides"]):
+        if filters * size > _FEW or stride != 1:
+            break
+        filters, axes = filters * size, axes + 1
+    return axes if filters > max(shape[0], _SHORT) else 0
+
+
 class _Builder:
     def __init__(self, node: Node) -> None:
         self.source = node.source
@@ -101,6 +119,8 @@ class _Builder:
         has_tiles = is_float or all(_is_packing_cast(peel(x)) for x in node.inputs)
         if node.primitive is p.conv:
             (filters, inputs, *_), groups = node.inputs[1].spec.shape, node.params["groups"]
+            if is_float and (axes := _axes_to_spread(node)):
+                return self._spread(node, axes)
             if has_tiles and (inputs != 1 or groups == 1) and (is_float or not _is_short(filters)):
                 return node
             # With few channels, vectors do better along the pixels.
@@ -186,6 +206,22 @@ class _Builder:
         x = self.make(p.broadcast, x, shape=(batch, groups, filters // groups, *space))
         x = self.make(p.reshape, x, shape=(batch, filters, *space))
         return self.make(p.conv, x, weight, **{**node.params, "groups": filters})
+
+    def _spread(self, node: Node, axes: int) -> Node:
+        """Each place along the window's first axes as filters of its own, and their shifted sum."""
+        (x, weight), shape = node.inputs, node.spec.shape
+        filters, channels, *window = sizes = cast(tuple[int, ...], weight.spec.shape)
+        order = (*range(2, 2 + axes), 0, 1, *range(2 + axes, len(sizes)))
+        spread = (math.prod(window[:axes]) * filters, channels, *[1] * axes, *window[axes:])
+        weight = self.make(p.reshape, self.make(p.transpose, weight, axes=order), shape=spread)
+        parts, terms = self.make(p.conv, x, weight, **node.params), []
+        for number, place in enumerate(itertools.product(*map(range, window[:axes]))):
+            shifts = [index * step for index, step in zip(place, node.params["dilations"])]
+            starts = (0, number * filters, *shifts, *[0] * (len(window) - axes))
+            terms.append(
+                self.make(p.slice_, parts, starts=starts, steps=(1,) * len(shape), sizes=shape)
+            )
+        return functools.reduce(functools.partial(self.make, p.add), terms)
 
     def _conv(self, node: Node) -> Node:
         x, weight = node.inputs

@@ -14,6 +14,7 @@ from fusile.backends.cpu.templates.amx_operands import GROUP_ROWS, Layout
 from fusile.backends.cpu.templates.multiplier import left_room, right_room, unit_repays
 from fusile.backends.cpu.templates.product_parameters import (
     AS_IT_LIES,
+    DIRECT,
     PACKED_BEFORE,
     PACKED_HERE,
     PATCHES,
@@ -45,6 +46,8 @@ _RESIDENT_BYTES = 72 << 10
 _SMALL_OPERAND_BYTES = 16 << 10
 # Processors with a matrix unit have 2 MiB of second-level cache, for these and a panel.
 _UNIT_LEFT_BYTES, _UNIT_SUMS_BYTES, _UNIT_ROWS, _UNIT_WORDS = 800 << 10, 512 << 10, 224, 1024
+# Blocks of direct tiles are whole rows of pixels where these are short.
+_DIRECT_ROWS = 336
 # Multiply-adds that are worth handing to another thread.
 _WORK_PER_RANGE = 1 << 18
 
@@ -109,7 +112,7 @@ def _unit_word_bytes(p: Product, arithmetic: Arithmetic) -> int:
 
 def _depths(p: Product, arithmetic: Arithmetic, width: int) -> tuple[int, int]:
     """The depth of a block, and of a strip."""
-    if p.by_row:
+    if p.by_row or p.left_mode == DIRECT:
         return max(p.depth, 1), max(p.depth, 1)
     if p.uses_unit:
         words = _UNIT_LEFT_BYTES // (_unit_word_bytes(p, arithmetic) * min(p.rows, _UNIT_ROWS))
@@ -165,6 +168,8 @@ def _blocks(
     if p.uses_unit:
         most_rows = _UNIT_LEFT_BYTES * arithmetic.depth // (depth * _unit_word_bytes(p, arithmetic))
         tile_rows, sums_bytes = GROUP_ROWS, _UNIT_SUMS_BYTES
+    elif p.left_mode == DIRECT:
+        most_rows, tile_rows = _DIRECT_ROWS, p.row_pixels if p.row_pixels <= _DIRECT_ROWS else 48
     elif is_resident:
         most_rows = min(most_rows // (1 + (p.columns <= width)), _resident_rows(p, item))
     rows = even_block(p.rows, min(most_rows, _MOST_ROWS), tile_rows)
@@ -206,6 +211,8 @@ def _with_scratch(p: Product, arithmetic: Arithmetic, width: int) -> tuple[Produ
     # An odd number of cache lines, with room for the vector that may overrun a row.
     stride = (_ceil(words * item, 64) + 1 | 1) * 64 // item
     strip_start = rows * stride * item if p.left_mode in (PACKED_HERE, PATCHES) else 0
+    if p.left_mode == DIRECT:
+        strip_start = _ceil(p.tile_span * item, 64) * 64
     sums_start = strip_start + (0 if p.by_row else (strip_words + 1) * width * item)
     if p.uses_unit:
         middle = sums_start + left_room(arithmetic, rows, words) * item
@@ -250,7 +257,7 @@ def configurer(arithmetic: Arithmetic) -> Callable[[tuple[int, ...], int], Confi
             block_columns=columns,
             span=min(columns, _LONGEST_SPAN) if p.by_row and lies_in_rows else width,
             by_row_stride=p.right_column_stride if lies_in_columns else p.right_depth_stride,
-            looks_ahead=is_far and not _is_streamed(p, width),
+            looks_ahead=is_far and not _is_streamed(p, width) and p.left_mode != DIRECT,
         )
         p, scratch = _with_scratch(p, arithmetic, width)
         tasks = batches * _ceil(p.rows, rows) * _ceil(p.columns, columns)

@@ -23,6 +23,7 @@ from fusile.backends.cpu.templates.parameters import (
 )
 from fusile.backends.cpu.templates.product_parameters import (
     AS_IT_LIES,
+    DIRECT,
     PACKED_BEFORE,
     PACKED_HERE,
     PATCHES,
@@ -171,9 +172,12 @@ class _Driver:
             # The unit takes a block's depth in one strip.
             rest = left.plain._replace(start=left.plain.start + skipped * left.plain.apart)
             tiles, ahead = self.parameters + p.tiles_start, cursor.after(turns_of(rows, skipped))
-            self.multiplier.multiply(
-                tiles, (rows, count, words), left._replace(plain=rest), strip, result, start, ahead
-            )
+            with function.when(p.left_mode != DIRECT):
+                sizes, block = (rows, count, words), left._replace(plain=rest)
+                self.multiplier.multiply(tiles, sizes, block, strip, result, start, ahead)
+            with function.when(p.left_mode == DIRECT):
+                pixels = (self.left, self.parameters + p.geometry_start, self.top, rows)
+                function.call(p.pack_left, self.scratch, *pixels, *strip.plain[:2], *result[:2])
 
     def _words(self, length: Vector) -> Vector:
         return _blocks(length, self.arithmetic.depth)

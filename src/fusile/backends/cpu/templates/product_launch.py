@@ -9,6 +9,7 @@ from fusile.backends.cpu.kernels import Launch
 from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates import packing
 from fusile.backends.cpu.templates.blocking import ROWS_FOR_DOTS, ROWS_THAT_WIDEN, configurer
+from fusile.backends.cpu.templates.direct import direct_module, direct_tile, tile_span
 from fusile.backends.cpu.templates.mirroring import is_halved, launch_mirror
 from fusile.backends.cpu.templates.multiplier import has_unit
 from fusile.backends.cpu.templates.narrowing import widen_module
@@ -30,6 +31,7 @@ from fusile.backends.cpu.templates.prepacking import (
 from fusile.backends.cpu.templates.product import product_module
 from fusile.backends.cpu.templates.product_parameters import (
     AS_IT_LIES,
+    DIRECT,
     PACKED_BEFORE,
     PACKED_HERE,
     PATCHES,
@@ -238,20 +240,21 @@ def packed_constant(step: TemplateStep, narrows: bool = False) -> Literal | None
     return _packed_now(operands.right, operands.weights, arithmetic, narrows).buffer.data
 
 
-def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
-    """The launches of a matmul or a convolution, with its epilogue."""
+def launch_product(step: TemplateStep, tuning: Tuning, is_rare: bool = False) -> list[Launch]:
+    """The launches of a matmul or a convolution. One that is rarely run gets no tile of its own."""
     is_convolution = step.node.primitive is primitives.conv
     (left, right, result, weights, geometry), arithmetic = _operands_of(step)
     (*batch, rows, depth), columns = left.shape, right.shape[-1]
 
-    left_mode = (
-        PATCHES if geometry else AS_IT_LIES if left.buffer.dtype == arithmetic.left else PACKED_HERE
-    )
-    if geometry:
-        pack_left = routine(
-            patches_module, left.buffer.dtype, arithmetic.left, step.node.spec.ndim - 2
-        )
+    direct = direct_tile(step, tuning) if geometry and not is_rare else None
+    if direct:
+        left_mode, pack_left = DIRECT, routine(direct_module, direct)
+    elif geometry:
+        rank = step.node.spec.ndim - 2
+        left_mode = PATCHES
+        pack_left = routine(patches_module, left.buffer.dtype, arithmetic.left, rank)
     else:
+        left_mode = AS_IT_LIES if left.buffer.dtype == arithmetic.left else PACKED_HERE
         pack_left = routine(packing.rows_module, left.buffer.dtype, arithmetic.left)
     pack_right: Routine = 0
     if weights is not None:
@@ -264,7 +267,7 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
 
     fixed_rows = rows if tuning.specialize and isinstance(rows, int) else None
     by_row: Routine = 0
-    if arithmetic.depth == 1 and right_mode != PACKED_HERE:
+    if arithmetic.depth == 1 and right_mode != PACKED_HERE and not direct:
         if right_mode == PACKED_BEFORE or right.strides[-1] == 1:
             if (fixed_rows or 1) == 1:
                 width = None if weights is None else _panel_width(right, arithmetic)
@@ -272,7 +275,9 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         elif right.strides[-2] == 1 and (fixed_rows or 0) <= ROWS_FOR_DOTS:
             by_row = routine(dots_module, arithmetic.total)
     stored = arithmetic.right if weights is None else right.buffer.dtype
-    tiles, narrow_tiles, widen = _tiles(arithmetic, stored, fixed_rows, tuning.known(columns))
+    tiles, narrow_tiles, widen = (
+        ([], [], 0) if direct else _tiles(arithmetic, stored, fixed_rows, tuning.known(columns))
+    )
     launches, panels = [], right
     enough = rows_that_repay(only_copies=right_mode == AS_IT_LIES and right.strides[-1] == 1)
     # The matrix unit's panels are arranged from rows as quickly as from a packed copy.
@@ -308,12 +313,14 @@ def launch_product(step: TemplateStep, tuning: Tuning) -> list[Launch]:
         batch_axes=len(axes) // 5,
         is_halved=is_halved(step),
         # On the unit, only the mirror makes a result exactly symmetric.
-        uses_unit=is_halved(step) if step.is_symmetric else 1,
+        uses_unit=is_halved(step) if step.is_symmetric else int(not direct),
         keeps_symmetry=int(not (is_convolution or step.is_symmetric or _commutes(*step.operands))),
         packed_ahead=enough * len(launches),
         packed_width=_panel_width(right, arithmetic),
         tiles_start=tiles_start,
         narrow_tiles_start=tiles_start + len(tiles),
+        row_pixels=step.node.spec.shape[-1] if direct else 0,
+        tile_span=tile_span(step, direct) if direct else 0,
         pack_left=pack_left,
         pack_right=pack_right,
         widen=widen,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 # How the left operand is read, and how the right one is.
-AS_IT_LIES, PACKED_HERE, PATCHES, PACKED_BEFORE = range(4)
+AS_IT_LIES, PACKED_HERE, PATCHES, DIRECT, PACKED_BEFORE = range(5)
 
 
 class Product(NamedTuple):
@@ -43,7 +43,11 @@ class Product(NamedTuple):
     packed_width: Any
     tiles_start: Any
     narrow_tiles_start: Any
+    # For `DIRECT` tiles: the pixels in a row of the result, and the inputs that a tile spans.
+    row_pixels: Any
+    tile_span: Any
     # Addresses of routines. Unless it is zero, ``by_row`` does the work of the tiles.
+    # For `DIRECT`, so does ``pack_left``.
     pack_left: Any
     pack_right: Any
     # For weights in 16 bits. Few rows do without it, by tiles that widen what they read.

@@ -106,7 +106,7 @@ def launch_winograd(step: TemplateStep, tuning: Tuning) -> list[Launch]:
     """The launch of the convolution, and that of the direct one which may have to repair it."""
     x, (images, columns, height, across) = step.operands[0], step.node.spec.shape
     width = _ARITHMETIC.panel_columns(host_target())
-    [direct] = launch_product(step, tuning)
+    [direct] = launch_product(step, tuning, is_rare=True)
     panels = transformed_constant(step)
 
     squares = product((images, ceil_divide(height, 2), ceil_divide(across, 2)))
