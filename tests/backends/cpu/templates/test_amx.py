@@ -199,7 +199,7 @@ def test_a_product_is_symmetric_though_the_transpose_is_another_array(shape, dty
 @needs_unit
 @pytest.mark.parametrize("groups", [1, 2])
 def test_a_convolution(groups, any_size):
-    x, weight = normal(2, 24 * groups, 13, 11), normal(40 * groups, 24, 3, 2)
+    x, weight = normal(2, 24 * groups, 13, 11), normal(70 * groups, 24, 3, 2)
     options = {"stride": (2, 1), "padding": 1, "groups": groups}
     with fx.use_backend("numpy"):
         expected = np.asarray(fx.nn.conv(x.astype("f8"), weight.astype("f8"), **options))
