@@ -42,7 +42,7 @@ ROWS_FOR_DOTS = 3
 ROWS_THAT_WIDEN = 24
 # The sums of a single row stay in the first-level cache.
 _LONGEST_SPAN = 4096
-_RESIDENT_BYTES = 72 << 10
+_RESIDENT_BYTES, _SHALLOW = 72 << 10, 32
 _SMALL_OPERAND_BYTES = 16 << 10
 # Processors with a matrix unit have 2 MiB of second-level cache, for these and a panel.
 _UNIT_LEFT_BYTES, _UNIT_SUMS_BYTES, _UNIT_ROWS, _UNIT_WORDS = 800 << 10, 512 << 10, 224, 1024
@@ -151,7 +151,7 @@ def _depths(p: Product, arithmetic: Arithmetic, width: int) -> tuple[int, int]:
 
 def _resident_rows(p: Product, item: int) -> int:
     """Long rows of results are each a stream, so few go together. Short ones need a larger task."""
-    return min(max(_RESIDENT_BYTES // (p.columns * item), 24 if p.depth <= 32 else 72), 288)
+    return min(max(_RESIDENT_BYTES // (p.columns * item), 24 if p.depth <= _SHALLOW else 72), 288)
 
 
 def _blocks(
@@ -160,9 +160,10 @@ def _blocks(
     """The rows and the columns of a block."""
     item, depth = arithmetic.total.itemsize, p.block_depth
     # While all the weights stay in the cache, short blocks lose nothing and keep their sums closer.
-    is_resident = (
-        p.right_mode == PACKED_BEFORE and p.depth * p.columns * p.right_bytes <= _BLOCK_BYTES
-    )
+    # A shallow product mostly writes, which goes best along whole rows, even if it must pack again.
+    is_wide = p.right_column_stride == 1 and p.columns > 4 * width and p.rows > _MOST_ROWS // 2
+    is_resident = p.right_mode == PACKED_BEFORE or (p.depth <= _SHALLOW and is_wide)
+    is_resident = is_resident and p.depth * p.columns * p.right_bytes <= _BLOCK_BYTES
     most_rows = _BLOCK_BYTES * arithmetic.depth // (depth * item)
     tile_rows, sums_bytes = ROWS[0], _BLOCK_BYTES
     if p.uses_unit:
