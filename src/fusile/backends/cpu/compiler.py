@@ -16,6 +16,7 @@ from fusile.ir import primitives as p
 from fusile.passes.attention import recognize_attention
 from fusile.passes.complex_numbers import split_complex
 from fusile.passes.contractions import expand_contractions
+from fusile.passes.determinants import expand_determinants
 from fusile.passes.picks import pick_early
 from fusile.passes.searches import expand_searches
 from fusile.passes.simplify import simplify
@@ -46,7 +47,7 @@ def compile_graph(backend: CpuBackend, graph: Graph, options: Options) -> Compil
         return None if is_builtin(node.primitive, rule_of(node)) else rule_of(node)
 
     tuning = Tuning(host_target().vector_bytes, options.specialize)
-    graph = split_complex(graph, backend.may_expand)
+    graph = expand_determinants(split_complex(graph, backend.may_expand), backend.may_expand)
     graph = pick_early(simplify(fold_constants(graph)), backend.may_expand)
     # The steps of a search depend on the length, and only a traced length may shape a kernel.
     graph = expand_searches(graph) if options.specialize else graph
