@@ -47,7 +47,7 @@ _SMALL_OPERAND_BYTES = 16 << 10
 # Processors with a matrix unit have 2 MiB of second-level cache, for these and a panel.
 _UNIT_LEFT_BYTES, _UNIT_SUMS_BYTES, _UNIT_ROWS, _UNIT_WORDS = 800 << 10, 512 << 10, 224, 1024
 # Blocks of direct tiles are whole rows of pixels where these are short.
-_DIRECT_ROWS = 336
+_DIRECT_ROWS, _DIRECT_MULTIPLE = 336, 48
 # Multiply-adds that are worth handing to another thread.
 _WORK_PER_RANGE = 1 << 18
 
@@ -101,7 +101,7 @@ def _with_left_mode(p: Product, arithmetic: Arithmetic, width: int) -> Product:
 
 def _is_streamed(p: Product, width: int) -> bool:
     is_wide = p.right_depth_stride > 2 * width and p.rows <= _most_streaming_rows()
-    return p.right_mode == AS_IT_LIES and is_wide and not p.by_row and not p.uses_unit
+    return p.right_mode == AS_IT_LIES and is_wide and not p.by_row
 
 
 def _unit_word_bytes(p: Product, arithmetic: Arithmetic) -> int:
@@ -170,7 +170,8 @@ def _blocks(
         most_rows = _UNIT_LEFT_BYTES * arithmetic.depth // (depth * _unit_word_bytes(p, arithmetic))
         tile_rows, sums_bytes = GROUP_ROWS, _UNIT_SUMS_BYTES
     elif p.left_mode == DIRECT:
-        most_rows, tile_rows = _DIRECT_ROWS, p.row_pixels if p.row_pixels <= _DIRECT_ROWS else 48
+        most_rows = _DIRECT_ROWS
+        tile_rows = p.row_pixels if p.row_pixels <= most_rows else _DIRECT_MULTIPLE
     elif is_resident:
         most_rows = min(most_rows // (1 + (p.columns <= width)), _resident_rows(p, item))
     rows = even_block(p.rows, min(most_rows, _MOST_ROWS), tile_rows)

@@ -23,7 +23,8 @@ from fusile.fusion.loops import Tuning
 from fusile.fusion.steps import TemplateStep
 from fusile.ir import DType, dtypes
 
-_MOST_PIXELS, _LEAST_WIDTH = 16, 6
+# At an image's edge, a tile copies all the inputs that it spans.
+_MOST_PIXELS, _LEAST_WIDTH, _MOST_STEP = 16, 6, 16
 # Several panels of more filters repay their patches, and a larger panel has to be fetched ahead.
 _MOST_FILTERS, _MOST_BYTES = 32, 144 << 10
 # So many sums hide the latency of a multiply-add.
@@ -68,7 +69,8 @@ def direct_tile(step: TemplateStep, tuning: Tuning) -> DirectTile | None:
         filters <= max(panel, _MOST_FILTERS)
         and depth * vectors * target.vector_bytes <= _MOST_BYTES
     )
-    if not (is_run and is_even and is_small) or (width is not None and width < _LEAST_WIDTH):
+    is_wide = (width is None or width >= _LEAST_WIDTH) and params["strides"][-1] <= _MOST_STEP
+    if not (is_run and is_even and is_small and is_wide):
         return None
     distance, pixels = params["strides"][-1] * channels, _pixels_for(target, vectors, width)
     return DirectTile(dtype, len(x.shape) - 2, distance, pixels, vectors)

@@ -221,6 +221,16 @@ def _tiles(
     )
 
 
+def _left_packing(
+    step: TemplateStep, stored: DType, arithmetic: Arithmetic, has_patches: bool
+) -> tuple[int, Routine]:
+    """How the left operand may be read, and the routine that packs it."""
+    if has_patches:
+        return PATCHES, routine(patches_module, stored, arithmetic.left, step.node.spec.ndim - 2)
+    mode = AS_IT_LIES if stored == arithmetic.left else PACKED_HERE
+    return mode, routine(packing.rows_module, stored, arithmetic.left)
+
+
 def _commutes(*operands: Placement) -> bool:
     """Whether the matrix unit takes each number whole, so that the operands may swap places."""
     kinds = [x.buffer.dtype for x in operands]
@@ -247,15 +257,11 @@ def launch_product(step: TemplateStep, tuning: Tuning, is_rare: bool = False) ->
     (*batch, rows, depth), columns = left.shape, right.shape[-1]
 
     direct = direct_tile(step, tuning) if geometry and not is_rare else None
-    if direct:
-        left_mode, pack_left = DIRECT, routine(direct_module, direct)
-    elif geometry:
-        rank = step.node.spec.ndim - 2
-        left_mode = PATCHES
-        pack_left = routine(patches_module, left.buffer.dtype, arithmetic.left, rank)
-    else:
-        left_mode = AS_IT_LIES if left.buffer.dtype == arithmetic.left else PACKED_HERE
-        pack_left = routine(packing.rows_module, left.buffer.dtype, arithmetic.left)
+    left_mode, pack_left = (
+        (DIRECT, routine(direct_module, direct))
+        if direct
+        else _left_packing(step, left.buffer.dtype, arithmetic, bool(geometry))
+    )
     pack_right: Routine = 0
     if weights is not None:
         right, right_mode = _packed_now(right, weights, arithmetic), PACKED_BEFORE
@@ -281,10 +287,9 @@ def launch_product(step: TemplateStep, tuning: Tuning, is_rare: bool = False) ->
     launches, panels = [], right
     enough = rows_that_repay(only_copies=right_mode == AS_IT_LIES and right.strides[-1] == 1)
     # The matrix unit's panels are arranged from rows as quickly as from a packed copy.
-    may_pack = weights is None and not (
-        right.strides[-1] == 1 and has_unit(host_target(), arithmetic)
-    )
-    if may_pack and arithmetic.depth == 1 and (tuning.known(rows) or enough) >= enough:
+    is_arranged = right.strides[-1] == 1 and has_unit(host_target(), arithmetic)
+    may_pack = weights is None and arithmetic.depth == 1 and not is_arranged
+    if may_pack and (tuning.known(rows) or enough) >= enough:
         launch, panels = _packed_ahead(
             step, right, minimum(rows // enough, 1), arithmetic, pack_right
         )
