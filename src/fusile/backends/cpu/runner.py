@@ -51,6 +51,12 @@ def _thread(control: Pointer, number: Vector) -> Pointer:
     return control + (number * THREAD_WORDS + PER_THREAD)
 
 
+def _start_launch(function: Function, scratch: Vector, size: Vector) -> None:
+    """Clear the first word of a thread's scratch memory, where a range may leave a note."""
+    with function.when(size > 0):
+        function.pointer(scratch, _word).store(function.integer(0))
+
+
 def _define_take_ranges(module: Module) -> None:
     function = module.function("take_ranges", [_word], _word)
     control, me = function.arguments
@@ -58,6 +64,7 @@ def _define_take_ranges(module: Module) -> None:
         (control + (JOB + index)).load() for index in range(8)
     )
     threads = (control + THREADS).load()
+    _start_launch(function, scratch + me * stride, stride)
     with function.loop(0, threads) as distance:
         owner = _thread(control, (me + distance) % threads)
         with function.repeat() as again:
@@ -189,6 +196,7 @@ def write_launches(
             ]
             _share(function, control, job, (tasks + grain - 1) // grain)
         with function.when(~shared.value & (tasks > 0)):
+            _start_launch(function, scratch, (plan + SCRATCH_STRIDE).load())
             function.call(kernel, *arguments, 0, tasks, scratch, report)
         step.value, done.value = step.value + 1, done.value + work
         fine = function.pointer(report, _word).load() == 0

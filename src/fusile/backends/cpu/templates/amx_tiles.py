@@ -47,7 +47,6 @@ class _Multiply:
         array = [layout.total]
         kinds = (array, array, *[_word] * 3, array, _word, _word, [_word], _word, _word)
         self.function = function = module.function(name, *kinds, returns=_word)
-        function.is_optimized = False
         left, right, rows, columns, words, result, stride, self.adds = function.arguments[:8]
         self.layout, self.steps = layout, (words + (layout.step - 1)) // layout.step
         self.staging = function.stack(layout.total, GROUP_ROWS * _COLUMNS)

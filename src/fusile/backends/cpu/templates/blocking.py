@@ -15,6 +15,7 @@ from fusile.backends.cpu.templates.multiplier import left_room, right_room, unit
 from fusile.backends.cpu.templates.product_parameters import (
     AS_IT_LIES,
     DIRECT,
+    NOTE_BYTES,
     PACKED_BEFORE,
     PACKED_HERE,
     PATCHES,
@@ -46,6 +47,8 @@ _RESIDENT_BYTES, _SHALLOW = 72 << 10, 32
 _SMALL_OPERAND_BYTES = 16 << 10
 # Processors with a matrix unit have 2 MiB of second-level cache, for these and a panel.
 _UNIT_LEFT_BYTES, _UNIT_SUMS_BYTES, _UNIT_ROWS, _UNIT_WORDS = 800 << 10, 512 << 10, 224, 1024
+# A left operand that is a single block needs no sums kept beside it.
+_UNIT_WHOLE_LEFT_BYTES = 1056 << 10
 # Blocks of direct tiles are whole rows of pixels where these are short.
 _DIRECT_ROWS, _DIRECT_MULTIPLE = 336, 48
 # Multiply-adds that are worth handing to another thread.
@@ -104,10 +107,13 @@ def _is_streamed(p: Product, width: int) -> bool:
     return p.right_mode == AS_IT_LIES and is_wide and not p.by_row
 
 
-def _unit_word_bytes(p: Product, arithmetic: Arithmetic) -> int:
-    """What a word of the left block takes of the cache: arranged, and packed if it has to be."""
+def _unit_block_words(p: Product, arithmetic: Arithmetic) -> int:
+    """How many words of left rows stay in the cache: arranged, and packed if they have to be."""
     layout = Layout(arithmetic.total)
-    return 64 * layout.pieces // layout.step + 4 * (p.left_mode != AS_IT_LIES)
+    each = 64 * layout.pieces // layout.step + 4 * (p.left_mode != AS_IT_LIES)
+    rows, words = (_ceil(p.rows, GROUP_ROWS) * GROUP_ROWS, _ceil(p.depth, arithmetic.depth))
+    is_one_block = rows * _ceil(words, layout.step) * layout.step * each <= _UNIT_WHOLE_LEFT_BYTES
+    return (_UNIT_WHOLE_LEFT_BYTES if is_one_block else _UNIT_LEFT_BYTES) // each
 
 
 def _depths(p: Product, arithmetic: Arithmetic, width: int) -> tuple[int, int]:
@@ -115,7 +121,7 @@ def _depths(p: Product, arithmetic: Arithmetic, width: int) -> tuple[int, int]:
     if p.by_row or p.left_mode == DIRECT:
         return max(p.depth, 1), max(p.depth, 1)
     if p.uses_unit:
-        words = _UNIT_LEFT_BYTES // (_unit_word_bytes(p, arithmetic) * min(p.rows, _UNIT_ROWS))
+        words = _unit_block_words(p, arithmetic) // min(p.rows, _UNIT_ROWS)
         words = min(words, _UNIT_WORDS if p.right_mode == PACKED_BEFORE else _MOST_WORDS_UNPACKED)
         step = Layout(arithmetic.total).step * arithmetic.depth
         depth = even_block(p.depth, words * arithmetic.depth, step)
@@ -167,7 +173,7 @@ def _blocks(
     most_rows = _BLOCK_BYTES * arithmetic.depth // (depth * item)
     tile_rows, sums_bytes = ROWS[0], _BLOCK_BYTES
     if p.uses_unit:
-        most_rows = _UNIT_LEFT_BYTES * arithmetic.depth // (depth * _unit_word_bytes(p, arithmetic))
+        most_rows = _unit_block_words(p, arithmetic) * arithmetic.depth // depth
         tile_rows, sums_bytes = GROUP_ROWS, _UNIT_SUMS_BYTES
     elif p.left_mode == DIRECT:
         most_rows = _DIRECT_ROWS
@@ -202,8 +208,13 @@ def _blocks(
             each = real_height * real_span + 16 * (row_cost * real_span + column_cost * real_height)
             each += _STREAM_START_COLUMNS * real_height * streams
             # A little slack for a thread that is held up favours smaller tasks.
-            best = min(best, ((_ceil(tasks, threads) + 0.1) * each, height, span))
-    return best[1], best[2]
+            best = min(
+                best,
+                ((_ceil(tasks, threads) + 0.1) * each, height, span),
+            )
+    # One core's unit may be half as fast as another's, so its tasks should be small. That costs
+    # nothing while a thread can keep its rows from task to task.
+    return best[1], width if p.uses_unit and depth >= p.depth else best[2]
 
 
 def _with_scratch(p: Product, arithmetic: Arithmetic, width: int) -> tuple[Product, int]:
@@ -224,7 +235,9 @@ def _with_scratch(p: Product, arithmetic: Arithmetic, width: int) -> tuple[Produ
     p = p._replace(
         packed_stride=stride, strip_start=strip_start, sums_start=sums_start, sums_step=sums_step
     )
-    return p, sums_start + (sums_step * (p.block_columns // width) + rows * p.span) * item
+    return p, NOTE_BYTES + sums_start + (
+        sums_step * (p.block_columns // width) + rows * p.span
+    ) * item
 
 
 @functools.cache

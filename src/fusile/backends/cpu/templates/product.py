@@ -24,6 +24,7 @@ from fusile.backends.cpu.templates.parameters import (
 from fusile.backends.cpu.templates.product_parameters import (
     AS_IT_LIES,
     DIRECT,
+    NOTE_BYTES,
     PACKED_BEFORE,
     PACKED_HERE,
     PATCHES,
@@ -63,7 +64,8 @@ class _Driver:
         self.function = function = kernel_function(module)
         function.is_optimized = False
         self.arithmetic, self.width = arithmetic, arithmetic.panel_columns(module.target)
-        self.buffers, self.parameters, begin, end, self.scratch, _ = function.arguments
+        self.buffers, self.parameters, begin, end, scratch, _ = function.arguments
+        self.note, self.scratch = scratch.to(dtypes.int64), scratch + NOTE_BYTES
         self.p, _ = p, axes = load_fields(Product, self.parameters)
         self.multiplier = Multiplier(function, arithmetic, p.uses_unit)
         left, right, result = (function.pointer((self.buffers + slot).load()) for slot in range(3))
@@ -118,8 +120,13 @@ class _Driver:
         with function.loop(0, p.depth.larger(1), p.block_depth) as self.start:
             self.stop = (self.start + p.block_depth).smaller(p.depth)
             length, room = self.stop - self.start, self.scratch + p.arranged_left_start
-            left = Operand(self._left_rows(self.start, length), room)
-            self.multiplier.arrange_left(left, self.rows, self._words(length))
+            left = Operand(self._left_rows(), room)
+            # The thread's last task may have readied these very rows.
+            name = select(length == p.depth, self.batch * p.rows + self.top + 1, 0)
+            with function.when((name == 0) | (self.note.load() != name)):
+                self._pack_left(self.start, length)
+                self.multiplier.arrange_left(left, self.rows, self._words(length))
+                self.note.store(name)
             sums = function.variable((self.scratch + p.sums_start).to(self.arithmetic.total))
             with function.loop(self.first, self.last, p.span) as column:
                 count = (self.last - column).smaller(p.span)
@@ -186,7 +193,7 @@ class _Driver:
         p = self.p
         return self.left + (top * p.left_row_stride + start * p.left_depth_stride) * p.left_bytes
 
-    def _left_rows(self, start: Vector, length: Vector) -> Matrix:
+    def _pack_left(self, start: Vector, length: Vector) -> None:
         function, p, arithmetic = self.function, self.p, self.arithmetic
         corner = self._left_at(self.top, start)
         packed, stride = self.scratch.to(arithmetic.left), p.packed_stride * arithmetic.depth
@@ -198,6 +205,10 @@ class _Driver:
             function.call(
                 p.pack_left, packed, stride, self.left, geometry, self.top, self.rows, start, length
             )
+
+    def _left_rows(self) -> Matrix:
+        """Where tiles find the rows of this block."""
+        p, arithmetic, corner = self.p, self.arithmetic, self._left_at(self.top, self.start)
         lies = p.left_mode == AS_IT_LIES
         return Matrix(
             self.scratch.unless(lies, corner).to(arithmetic.total),

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 # How the left operand is read, and how the right one is.
 AS_IT_LIES, PACKED_HERE, PATCHES, DIRECT, PACKED_BEFORE = range(5)
+# The scratch memory starts with a note of the rows that it holds. Other places count from there.
+NOTE_BYTES = 64
 
 
 class Product(NamedTuple):
