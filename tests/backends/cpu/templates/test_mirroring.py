@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fusile as fx
+from fusile.backends.cpu.templates import blocking
 
 generator = np.random.default_rng(0)
 SIZES = [(97, 96), (130, 301), (0, 200), (95, 100), (200, 95), (192, 600), (1001, 97), (129, 5000)]
@@ -29,6 +30,28 @@ def test_whole_numbers_are_exact(form, dtype):
         np.testing.assert_array_equal(for_all_sizes(a), expected, strict=True)
         np.testing.assert_array_equal(fx.jit(function)(a), expected, strict=True)
     assert "mirror" in kernels(fx.jit(function), np.ones(shape(130, 301), dtype))
+
+
+@pytest.fixture
+def register_tiles(monkeypatch):
+    """A matrix unit would take the halved product but not the whole one, and rounds otherwise."""
+    monkeypatch.setattr(blocking, "unit_repays", lambda *sizes: False)
+    blocking.configurer.cache_clear()
+    yield
+    blocking.configurer.cache_clear()
+
+
+def test_the_bits_are_those_of_the_whole_product_on_any_threads(register_tiles):
+    a, usual = generator.standard_normal((333, 400), np.float32), fx.get_num_threads()
+    whole = fx.jit(lambda a, b: np.exp(a @ b.T / 100))(a, a.copy())
+    halved = fx.jit(lambda a: np.exp(a @ a.T / 100))
+    assert "mirror" in kernels(halved, a)
+    try:
+        for threads in (1, 2, 7):
+            fx.set_num_threads(threads)
+            assert halved(a).tobytes() == whole.tobytes()
+    finally:
+        fx.set_num_threads(usual)
 
 
 def test_the_result_is_symmetric_and_the_same_on_any_threads():

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import fusile as fx
+from fusile.backends.cpu.target import host_target
 
 generator = np.random.default_rng(0)
 EDGES = [0, 1, 2, 3, 5, 6, 7, 11, 12, 13, 15, 16, 17, 31, 32, 33, 47, 63, 64, 65, 97, 127, 129, 193]
@@ -102,7 +103,9 @@ def test_a_matrix_and_a_vector(dtype):
 def test_operands_are_not_copied_and_constants_are_packed_once():
     a, b = (generator.standard_normal((1500, 1500)).astype(np.float32) for _ in range(2))
     function = fx.jit(lambda a, b, rows: a.T[:rows] @ b[::-1].T)
-    scratch = min(fx.get_num_threads(), 4) * (2 << 20)
+    # With a matrix unit, each thread also holds its blocks arranged for that.
+    threads = min(fx.get_num_threads(), 4)
+    scratch = threads * (2 << 20) if host_target().has_amx else a.nbytes / 4
     # Only for many rows is the whole right operand packed, once, instead of in every task.
     for rows, panels in ((200, 0), (1500, b.nbytes)):
         start = fx.stats(reset_peak=True).live_bytes

@@ -44,9 +44,13 @@ class Layout(NamedTuple):
         """How many words of an operand's depth fill a register. Pieces take half a word."""
         return 2 * SIDE if self.total.kind == "f" else SIDE
 
+    def steps(self, words: Count) -> Count:
+        """How many steps hold so many words of depth."""
+        return (words + (self.step - 1)) // self.step
+
     def block_words(self, width: int, words: Count) -> Count:
         """The size of a block of so many rows or columns, and so many words of depth."""
-        return (words + (self.step - 1)) // self.step * (self.pieces * width * SIDE) + HEADER_WORDS
+        return self.steps(words) * (self.pieces * width * SIDE) + HEADER_WORDS
 
 
 class Header(NamedTuple):
@@ -64,7 +68,7 @@ def header_of(block: Pointer) -> Header:
 
 
 def _upper_halves(first: Vector, second: Vector) -> Vector:
-    """Words of the upper halves of two words. LLVM's own shuffle takes three times as long."""
+    """Words of the upper halves of two words. It is one instruction, whatever LLVM prefers."""
     function = first.function
     lower = function.constants([byte % 4 < 2 for byte in range(4 * SIDE)], dtypes.bool_)
     instruction = '"vpalignr $$2, $1, $1, $0 {$3}", "=v,v,0,^Yk"'

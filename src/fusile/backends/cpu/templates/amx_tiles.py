@@ -48,7 +48,7 @@ class _Multiply:
         kinds = (array, array, *[_word] * 3, array, _word, _word, [_word], _word, _word)
         self.function = function = module.function(name, *kinds, returns=_word)
         left, right, rows, columns, words, result, stride, self.adds = function.arguments[:8]
-        self.layout, self.steps = layout, (words + (layout.step - 1)) // layout.step
+        self.layout, self.steps = layout, layout.steps(words)
         self.staging = function.stack(layout.total, GROUP_ROWS * _COLUMNS)
         entries, place, distance = function.arguments[8:]
         blocks = (rows + (GROUP_ROWS - 1)) // GROUP_ROWS * ((columns + (_COLUMNS - 1)) // _COLUMNS)

@@ -111,8 +111,8 @@ def _unit_block_words(p: Product, arithmetic: Arithmetic) -> int:
     """How many words of left rows stay in the cache: arranged, and packed if they have to be."""
     layout = Layout(arithmetic.total)
     each = 64 * layout.pieces // layout.step + 4 * (p.left_mode != AS_IT_LIES)
-    rows, words = (_ceil(p.rows, GROUP_ROWS) * GROUP_ROWS, _ceil(p.depth, arithmetic.depth))
-    is_one_block = rows * _ceil(words, layout.step) * layout.step * each <= _UNIT_WHOLE_LEFT_BYTES
+    rows, words = _ceil(p.rows, GROUP_ROWS) * GROUP_ROWS, _ceil(p.depth, arithmetic.depth)
+    is_one_block = rows * layout.steps(words) * layout.step * each <= _UNIT_WHOLE_LEFT_BYTES
     return (_UNIT_WHOLE_LEFT_BYTES if is_one_block else _UNIT_LEFT_BYTES) // each
 
 
@@ -208,10 +208,7 @@ def _blocks(
             each = real_height * real_span + 16 * (row_cost * real_span + column_cost * real_height)
             each += _STREAM_START_COLUMNS * real_height * streams
             # A little slack for a thread that is held up favours smaller tasks.
-            best = min(
-                best,
-                ((_ceil(tasks, threads) + 0.1) * each, height, span),
-            )
+            best = min(best, ((_ceil(tasks, threads) + 0.1) * each, height, span))
     # One core's unit may be half as fast as another's, so its tasks should be small. That costs
     # nothing while a thread can keep its rows from task to task.
     return best[1], width if p.uses_unit and depth >= p.depth else best[2]
@@ -235,9 +232,8 @@ def _with_scratch(p: Product, arithmetic: Arithmetic, width: int) -> tuple[Produ
     p = p._replace(
         packed_stride=stride, strip_start=strip_start, sums_start=sums_start, sums_step=sums_step
     )
-    return p, NOTE_BYTES + sums_start + (
-        sums_step * (p.block_columns // width) + rows * p.span
-    ) * item
+    sums = sums_step * (p.block_columns // width) + rows * p.span
+    return p, NOTE_BYTES + sums_start + sums * item
 
 
 @functools.cache

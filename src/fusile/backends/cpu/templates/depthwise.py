@@ -23,7 +23,7 @@ from fusile.backends.cpu.templates.parameters import (
     quotient_and_remainder,
     routine,
 )
-from fusile.backends.cpu.templates.patches import Axis, is_inside, spatial_axes
+from fusile.backends.cpu.templates.patches import is_inside, load_axes, locate, spatial_axes
 from fusile.backends.cpu.vectors import Vector, multiply_add, select
 from fusile.dims import product
 from fusile.fusion.loops import Tuning
@@ -56,10 +56,7 @@ class _Kernel:
         self.function = function = kernel_function(module)
         buffers, parameters, begin, end, scratch, _ = function.arguments
         self.p, parameters = p, _ = load_fields(Depthwise, parameters)
-        self.axes: list[Axis] = []
-        for _ in range(rank):
-            axis, parameters = load_fields(Axis, parameters)
-            self.axes.append(axis)
+        self.axes, parameters = load_axes(parameters, rank)
         images, weights, result = (function.pointer((buffers + i).load(), dtype) for i in range(3))
         self.weights, last = weights + p.weight_offset, self.axes[-1]
         self.lanes, self.group = max(module.target.lanes(dtype), group), group
@@ -72,10 +69,8 @@ class _Kernel:
         clear(function, self.zeros, p.channels)
         with function.loop(begin, end) as task:
             row, stretch = quotient_and_remainder(task, (last.outputs + _STRETCH - 1) // _STRETCH)
-            image, self.corner = row, [row] * (rank - 1)
-            for number, axis in reversed(list(enumerate(self.axes[:-1]))):
-                image, index = quotient_and_remainder(image, axis.outputs)
-                self.corner[number] = index * axis.step - axis.padding
+            image, place = locate(row, self.axes[:-1])
+            self.corner = [i * axis.step - axis.padding for i, axis in zip(place, self.axes)]
             self.image = images + (p.input_offset + image * p.image_stride)
             stop = (stretch * _STRETCH + _STRETCH).smaller(last.outputs)
             with function.loop(stretch * _STRETCH, stop, p.batch_pixels) as start:

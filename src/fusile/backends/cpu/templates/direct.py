@@ -14,8 +14,8 @@ from fusile.backends.cpu.builder import Module, Variable
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target, host_target
 from fusile.backends.cpu.templates.packing import clear, copy_run
-from fusile.backends.cpu.templates.parameters import load_fields, quotient_and_remainder
-from fusile.backends.cpu.templates.patches import Axis, Geometry, is_inside
+from fusile.backends.cpu.templates.parameters import load_fields
+from fusile.backends.cpu.templates.patches import Geometry, is_inside, load_axes, locate
 from fusile.backends.cpu.templates.tiles import Arithmetic, Matrix
 from fusile.backends.cpu.vectors import Vector, multiply_add, select
 from fusile.dims import Size, product
@@ -93,17 +93,10 @@ class _Routine:
         self.room, images, parameters, first, pixels = function.arguments[:5]
         self.panel, result = Matrix(*function.arguments[5:7]), Matrix(*function.arguments[7:])
         self.geometry, parameters = load_fields(Geometry, parameters)
-        self.axes = [
-            load_fields(Axis, parameters + number * len(Axis._fields))[0]
-            for number in range(tile.rank)
-        ]
+        self.axes, _ = load_axes(parameters, tile.rank)
         done, last = function.variable(0), self.axes[-1]
         with function.when(pixels > 0), function.repeat() as again:  # For each row of pixels.
-            image = first + done.value
-            self.place: list[Vector] = []
-            for axis in reversed(self.axes):
-                image, index = quotient_and_remainder(image, axis.outputs)
-                self.place.insert(0, index)
+            image, self.place = locate(first + done.value, self.axes)
             self.image = images + image * self.geometry.image_stride
             count = (last.outputs - self.place[-1]).smaller(pixels - done.value)
             with function.loop(0, count, tile.pixels) as pixel:
@@ -123,10 +116,8 @@ class _Routine:
             for index, axis in zip(self.place, self.axes[:-1]):
                 tap = loops.enter_context(function.loop(0, axis.window))
                 row = index * axis.step - axis.padding + tap * axis.dilation
-                line, width = (
-                    line + row * axis.input_stride,
-                    select(is_inside(row, axis.size), width, 0),
-                )
+                line += row * axis.input_stride
+                width = select(is_inside(row, axis.size), width, 0)
             inputs = function.variable(self._padded(line, column, width))
             end = (inputs.value + last.window * self.geometry.channels).address()
             with function.repeat() as again:

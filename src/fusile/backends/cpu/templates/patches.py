@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from fusile.backends.cpu.builder import Module
 from fusile.backends.cpu.conversions import convert
+from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.packing import clear, copy_run
 from fusile.backends.cpu.templates.parameters import load_fields, quotient_and_remainder
@@ -40,6 +41,24 @@ class Axis(NamedTuple):
     padding: Any
 
 
+def load_axes(parameters: Pointer, rank: int) -> tuple[list[Axis], Pointer]:
+    """So many axes from the first parameters, and a pointer to the rest."""
+    axes = []
+    for _ in range(rank):
+        axis, parameters = load_fields(Axis, parameters)
+        axes.append(axis)
+    return axes, parameters
+
+
+def locate(pixel: Vector, axes: list[Axis]) -> tuple[Vector, list[Vector]]:
+    """The image that an output pixel is in, and its index along each axis."""
+    image, place = pixel, []
+    for axis in reversed(axes):
+        image, index = quotient_and_remainder(image, axis.outputs)
+        place.append(index)
+    return image, place[::-1]
+
+
 def is_inside(index: Vector, size: Vector) -> Vector:
     """Whether an index lies in an axis, and not in its padding."""
     return index.bits_as(dtypes.uint64) < size.bits_as(dtypes.uint64)
@@ -63,17 +82,10 @@ def patches_module(target: Target, stored: DType, dtype: DType, rank: int) -> Mo
     function = module.function("routine", [dtype], word, [stored], [word], word, word, word, word)
     destination, stride, images, parameters, first_pixel, pixels, start, length = function.arguments
     geometry, parameters = load_fields(Geometry, parameters)
-    axes = []
-    for _ in range(rank):
-        axis, parameters = load_fields(Axis, parameters)
-        axes.append(axis)
+    axes, _ = load_axes(parameters, rank)
     lanes, last = target.lanes(dtype), axes[-1]
     run_length = geometry.run_taps * geometry.channels
-    first_place: list[Any] = []
-    image = first_pixel
-    for axis in reversed(axes):
-        image, index = quotient_and_remainder(image, axis.outputs)
-        first_place.insert(0, index)
+    image, first_place = locate(first_pixel, axes)
 
     with function.loop(start // run_length, (start + length + run_length - 1) // run_length) as run:
         shifts: list[Any] = []
