@@ -8,7 +8,6 @@ if importlib.util.find_spec("onnx") is None:
 
 # A model is loaded to be run, so its first call need not wait for these imports.
 import llvmlite.binding as _llvm  # noqa: F401
-import optree as _optree  # noqa: F401
 
 from fusile.backends.cpu import compiler as _compiler  # noqa: F401
 from fusile.backends.cpu import footprint as _footprint

@@ -228,7 +228,7 @@ class Model:
         return call
 
     @no_collections()
-    def _run(self, outputs: tuple[str, ...], given: dict[str, values.Item]) -> list[Any]:
+    def _run(self, outputs: tuple[str, ...], given: dict[str, values.Item]) -> tuple[Any, ...]:
         constants = self._graph.constants
         nodes = rewrites.needed(self._graph.nodes, outputs)
         fixed = constants.keys() - given.keys()
@@ -237,9 +237,14 @@ class Model:
         nodes = rewrites.join_log_sum_exp(nodes, outputs)
         ports = {name: self._ports.get(name) or Port(name) for name in given}
         frame = Frame(self._library, constants | unify_sizes(given, ports, self._strict))
-        # Fresh handles, so that a write to a result reaches no input and no other result.
-        results = list(map(values.as_arrays, frame.run(nodes, outputs)))
-        return trees.map_leaves(lambda x: x if x is None else wrap(read(x)), results)
+        return tuple(_fresh(values.as_arrays(x)) for x in frame.run(nodes, outputs))
+
+
+def _fresh(result: Any) -> Any:
+    """A new handle, so that a write to a result reaches no input and no other result."""
+    if type(result) is list:
+        return list(map(_fresh, result))
+    return None if result is None else wrap(read(result))
 
 
 def _as_numpy(result: Any) -> Any:
