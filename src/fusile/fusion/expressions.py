@@ -144,6 +144,12 @@ class ArgReduce(Reduce):
     __slots__ = ()
 
 
+class Dot(Reduce):
+    """A short sum whose operand is a product, which need not be rounded before it is added."""
+
+    __slots__ = ()
+
+
 class Scan(Expr):
     """The operand folded up to the current value of ``binds[0]``. ``tag`` is as for `Reduce`."""
 
@@ -153,7 +159,8 @@ class Scan(Expr):
 class Transposed(Expr):
     """A tile of the buffer ``tag``, copied so that its columns become consecutive.
 
-    ``sizes`` are its offset, the stride of its columns, and how many rows and columns it has.
+    ``sizes`` are its offset, the stride of its columns, and how many rows and columns it has; then
+    how far apart the rows of the copy lie, and how many elements the largest copy takes.
     """
 
     __slots__ = ()

@@ -15,6 +15,7 @@ from fusile.fusion.chunks import split_reductions
 from fusile.fusion.epilogues import TILE_STRIDE
 from fusile.fusion.expressions import Buffer, Expr, Failure, Slot, extent
 from fusile.fusion.loops import SHORT, SHORT_ROW, UNROLLABLE, Tuning
+from fusile.fusion.pairing import pair_choices, separate_pairs
 from fusile.fusion.ranges import narrow_integers
 from fusile.fusion.separating import separate_reductions
 from fusile.fusion.steps import TILE, Nest
@@ -95,7 +96,7 @@ def kernels_for(
     rolled, nest = nest, loops.merge_dense(unroll(nest, SHORT))
     calls = []
     parts = [nest]
-    for divide in (copy_crossed, separate_reductions, split_reductions):
+    for divide in (copy_crossed, separate_pairs, separate_reductions, split_reductions):
         parts = [part for whole in parts for part in divide(whole, tuning, new_slot)]
     for part in parts:
         options = dict.fromkeys(
@@ -105,7 +106,8 @@ def kernels_for(
         if part is nest and any(type(x) is e.Reduce for x in e.walk(nest.stores)):
             options[unroll_reductions(rolled, UNROLLABLE)] = None
         tiled = tile_transposes(part, tuning)
-        choice = choose_vectors(list(options) if tiled is part else [tiled], tuning)
+        pairs = pair_choices(rolled if part is nest else part, tuning)
+        choice = choose_vectors(list(options) if tiled is part else [tiled], tuning, pairs)
         calls.append(_parameterized(choice, tuning))
     return calls, temporaries
 

@@ -198,17 +198,21 @@ def _walks_as_one(size: Size, outer: Symbol, inner: Symbol) -> bool:
     return long is not None and short is not None and long == short * extent(inner)
 
 
+def hidden(size: Size, tuning: Tuning) -> Size:
+    """A size, with a symbol in place of a number that the choice of code must not depend on."""
+    is_secret = isinstance(size, int) and tuning.known(size) is None
+    return Symbol(f"{_HIDDEN}{size}").dim if is_secret else size
+
+
 def revealed(size: Size) -> Size:
-    """A size with the numbers back that :func:`in_chunks` hid from the choice of code."""
-    hidden = (symbol for symbol in symbols_of(size) if symbol.name.startswith(_HIDDEN))
-    return substitute(size, {symbol: int(symbol.name[1:]) for symbol in hidden})
+    """A size with the numbers back that were :func:`hidden`."""
+    symbols = (symbol for symbol in symbols_of(size) if symbol.name.startswith(_HIDDEN))
+    return substitute(size, {symbol: int(symbol.name[1:]) for symbol in symbols})
 
 
 def in_chunks(variable: Symbol, size: int, tuning: Tuning) -> tuple[Symbol, Symbol, Size]:
     """A variable over chunks, one within a chunk, and the old variable in terms of those."""
-    total = extent(variable)
-    if isinstance(total, int) and tuning.known(total) is None:
-        total = Symbol(f"{_HIDDEN}{total}").dim
+    total = hidden(extent(variable), tuning)
     chunk = Symbol(variable.name + "c", limit=ceil_divide(total, size))
     whole = isinstance(total, int) and total % size == 0
     within = Symbol(

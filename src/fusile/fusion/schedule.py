@@ -109,6 +109,8 @@ def _block(
         statements.append(passes[-1])
     elif folding:
         statements += [Fold(goal) for goal in goals]
+    else:
+        assert not remaining, "a store depends on a variable that no loop gives"
     _share_rows(passes)
     return statements
 

@@ -29,18 +29,25 @@ def separate_reductions(
     misfits = _misfits(nest, tuning)
     if not misfits or (tuning.known(work_of(nest)) or _MUCH_WORK) < _MUCH_WORK:
         return [nest]
-    variables = tuple(v for v in nest.variables if v in misfits[0].free)
+    # Those that can share a pass leave together.
+    alike = [x for x in misfits if (x.free, x.binds) == (misfits[0].free, misfits[0].binds)]
+    first, loads = stored_apart(alike, nest.variables, new_slot)
+    rest = e.transform(nest.stores, lambda x, _: loads.get(x))
+    parts = first, nest._replace(stores=tuple(rest))
+    return [each for part in parts for each in separate_reductions(part, tuning, new_slot)]
+
+
+def stored_apart(
+    values: list[Expr], variables: Iterable[Symbol], new_slot: Callable[[DType, Size], Slot]
+) -> tuple[Nest, dict[Expr, Expr]]:
+    """A nest that stores values of the same variables, and the load that reads each back."""
+    variables = tuple(v for v in variables if v in values[0].free)
     extents = tuple(map(extent, variables))
     address = (offset_of(tuple(v.dim for v in variables), dense_strides(extents)),)
-    # Those that can share a pass leave together.
-    alike = (x for x in misfits if (x.free, x.binds) == (misfits[0].free, misfits[0].binds))
-    slots = {x: new_slot(x.dtype, product(extents)) for x in alike}
+    slots = {x: new_slot(x.dtype, product(extents)) for x in values}
     stores = tuple(Store(x.dtype, (x,), address, tag=slot) for x, slot in slots.items())
-    rest = e.transform(
-        nest.stores, lambda x, _: Load(x.dtype, (), address, tag=slots[x]) if x in slots else None
-    )
-    parts = Nest(variables, stores), nest._replace(stores=tuple(rest))
-    return [each for part in parts for each in separate_reductions(part, tuning, new_slot)]
+    loads = {x: Load(x.dtype, (), address, tag=slot) for x, slot in slots.items()}
+    return Nest(variables, stores), loads
 
 
 def _misfits(nest: Nest, tuning: Tuning) -> list[Expr]:

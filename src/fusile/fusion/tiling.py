@@ -113,7 +113,8 @@ def tile_transposes(nest: Nest, tuning: Tuning) -> Nest:
             return None
         # Rows that run backward are copied from the last, and read from the tile's end.
         start = substitute(x.sizes[0], corner) - (0 if way == 1 else height - 1)
-        tile = e.Transposed(x.dtype, (), (start, stride, height, extent(inner_column)), tag=x.tag)
+        sizes = (start, stride, height, extent(inner_column), TILE_PITCH, TILE_ROWS * TILE_PITCH)
+        tile = e.Transposed(x.dtype, (), sizes, tag=x.tag)
         line = inner_row.dim if way == 1 else height - 1 - inner_row.dim
         return e.TileLoad(x.dtype, (tile,), (line * TILE_PITCH + inner_column.dim,))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from fusile.dims import Symbol
@@ -29,31 +30,37 @@ def _size_of(stores: Sequence[Expr]) -> int:
 
 def unroll_reductions(nest: Nest, longest: int) -> Nest:
     """The nest without its reductions of up to ``longest`` elements."""
-
-    def write_out(x: Expr, operands: list[Expr]) -> Expr | None:
-        if type(x) is e.ArgReduce:
-            return _unrolled_search(x, operands[0], longest)
-        if type(x) is not e.Reduce or (len(x.binds) > 1 and e.is_float_product(x)):
-            return None
-        body, kept = operands[0], list(x.binds)
-        for variable in reversed(x.binds):
-            count = extent(variable)
-            if isinstance(count, int) and 0 < count <= longest:
-                terms = [e.with_values([body], {variable: index})[0] for index in range(count)]
-                if _size_of(terms) > _MOST_UNROLLED_COST // 2:
-                    break
-                body = terms[0]
-                for term in terms[1:]:
-                    body = e.apply(getattr(p, x.tag[0]), body, term)
-                kept.remove(variable)
-        return e.Reduce(x.dtype, (body,), (), tuple(kept), x.tag) if kept else body
-
-    stores = tuple(e.transform(nest.stores, write_out))
+    stores = tuple(e.transform(nest.stores, functools.partial(written_out, longest=longest)))
     if stores == nest.stores:
         return nest
     # Each of many reductions may be small enough, and all of them together far too large.
     grows = _size_of(stores) - _size_of(nest.stores)
     return nest if grows > _MOST_UNROLLED_COST else nest._replace(stores=stores)
+
+
+def written_out(x: Expr, operands: list[Expr], longest: int) -> Expr | None:
+    """A reduction of these operands without its short loops; None for any other expression."""
+    if type(x) is e.ArgReduce:
+        return _unrolled_search(x, operands[0], longest)
+    if type(x) is not e.Reduce or (len(x.binds) > 1 and e.is_float_product(x)):
+        return None
+    body, kept = operands[0], list(x.binds)
+    for variable in reversed(x.binds):
+        count = extent(variable)
+        if isinstance(count, int) and 0 < count <= longest and not _sets_a_length(variable, x):
+            terms = [e.with_values([body], {variable: index})[0] for index in range(count)]
+            if _size_of(terms) > _MOST_UNROLLED_COST // 2:
+                break
+            body = terms[0]
+            for term in terms[1:]:
+                body = e.apply(getattr(p, x.tag[0]), body, term)
+            kept.remove(variable)
+    return e.Reduce(x.dtype, (body,), (), tuple(kept), x.tag) if kept else body
+
+
+def _sets_a_length(variable: Symbol, *roots: Expr) -> bool:
+    """Whether the length of an inner loop depends on a variable, as that of a last chunk does."""
+    return any(variable in e.variables_of(extent(v)) for x in e.walk(roots) for v in x.binds)
 
 
 def _unrolled_search(x: Expr, body: Expr, longest: int) -> Expr | None:
@@ -79,10 +86,8 @@ def _unroll_last_axis(nest: Nest, longest: int) -> Nest | None:
     last = nest.variables[-1] if nest.variables else None
     if last is None or not isinstance(count := extent(last), int) or not 0 < count <= longest:
         return None
-    found = e.walk(nest.stores)
-    sets_a_length = any(last in e.variables_of(extent(v)) for x in found for v in x.binds)
-    scans = [x for x in found if type(x) is e.Scan]
-    if last in nest.ordered or sets_a_length or any(x.binds != (last,) for x in scans):
+    scans_across = any(type(x) is e.Scan and x.binds != (last,) for x in e.walk(nest.stores))
+    if last in nest.ordered or scans_across or _sets_a_length(last, *nest.stores):
         return None
     stores: list[Expr] = []
     for store in nest.stores:

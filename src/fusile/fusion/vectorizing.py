@@ -11,10 +11,10 @@ from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, extent
 from fusile.fusion.indices import TYPICAL_SIZE, estimate
 from fusile.fusion.loops import SHORT, SHORT_ROW, UNROLLABLE, Tuning, stride_of
-from fusile.fusion.schedule import Loop, Statement, arrange
+from fusile.fusion.schedule import Fold, Loop, Statement, arrange
 from fusile.fusion.steps import Nest
 
-_LOOP_COST, _FOLD_ACROSS_LANES_COST = 4, 12
+_LOOP_COST, _FOLD_ACROSS_LANES_COST, _TRANSPOSE_COST = 4, 12, 8
 
 
 class Choice(NamedTuple):
@@ -39,9 +39,9 @@ def parallel_depth(nest: Nest) -> int:
     return depth
 
 
-def choose_vectors(nests: Sequence[Nest], tuning: Tuning) -> Choice:
-    """The cheapest way to run one of these equivalent nests."""
-    choices = []
+def choose_vectors(nests: Sequence[Nest], tuning: Tuning, others: Sequence[Choice] = ()) -> Choice:
+    """The cheapest way to run one of these equivalent nests, or one of the other ways."""
+    choices = list(others)
     for nest in nests:
         depth = parallel_depth(nest)
         folds = any(isinstance(x, e.Reduce | e.Scan) for x in e.walk(nest.stores))
@@ -89,17 +89,19 @@ class _Counter:
         nest = self.choice.nest
         return self._block(arrange(nest), None)
 
-    def _trips(self, variable: Symbol) -> int:
-        size = extent(variable)
+    def _trips(self, size: Size) -> int:
         if not e.variables_of(size) and self.tuning.known(size) is None:
-            return TYPICAL_SIZE
+            # A count of chunks is less than a typical size.
+            return (
+                min(max(estimate(size), 1), TYPICAL_SIZE) if any(calls_in(size)) else TYPICAL_SIZE
+            )
         return _longest(size)
 
     def _block(self, statements: Sequence[Statement], lane: Symbol | None) -> float:
         total = 0.0
         for statement in statements:
             if isinstance(statement, Loop):
-                trips, inner = self._trips(statement.variable), lane
+                trips, inner = self._trips(extent(statement.variable)), lane
                 if lane is None and runs_in_vectors(
                     statement, self.choice.lane, self.choice.nest.ordered
                 ):
@@ -110,11 +112,17 @@ class _Counter:
                         trips * self.lanes * sum(type(x) is e.Scan for x in statement.folds) / 2
                     )
                 total += _LOOP_COST + trips * (1 + self._block(statement.body, inner))
+            elif isinstance(statement, Expr):
+                total += self._expression(statement, lane)
             else:
-                total += self._expression(statement, lane) if isinstance(statement, Expr) else 1
+                total += not (type(statement) is Fold and type(statement.reduction) is e.Dot)
         return total
 
     def _expression(self, x: Expr, lane: Symbol | None) -> float:
+        if type(x) is e.Transposed:
+            rows, columns = map(self._trips, x.sizes[2:4])
+            is_square = min(rows, columns) >= self.lanes
+            return rows * columns * (_TRANSPOSE_COST / self.lanes if is_square else 2)
         if type(x) not in (e.Load, e.Store):
             return e.cost(x)
         count = len(x.values) if isinstance(x, e.Store) else 1

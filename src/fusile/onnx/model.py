@@ -143,7 +143,7 @@ class Model:
             return dict(zip(names, map(_as_fusile, results)))
         if not all(type(result) is np.ndarray for result in results):
             eval(results)
-            results = list(map(_as_numpy, results))
+            results = tuple(map(_as_numpy, results))
         return dict(zip(names, results))
 
     def program_for(self, inputs: Mapping[str, Any]) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fusile.backends.cpu.builder import Function
-from fusile.backends.cpu.vectors import Vector, select
+from fusile.backends.cpu.vectors import Vector, multiply_add, select
 from fusile.fusion.expressions import ArgReduce, Expr, Scan, is_float_product
 from fusile.ir import DType, dtypes
 
@@ -77,6 +77,10 @@ class Accumulator:
         if self.along:
             value = fold_pieces(self._masked(value, mask), self.lanes, self.combine)
         self.total.value = self.combine(self.total.value, value.splat(self.lanes).to(self.wide))
+
+    def add_product(self, left: Vector, right: Vector) -> None:
+        """Add a product to each lane's own sum."""
+        self.total.value = multiply_add(left, right, self.total.value)
 
     def _masked(self, value: Vector, mask: Vector | None) -> Vector:
         """The elements, with the identity in the lanes that are past the end of the fold."""

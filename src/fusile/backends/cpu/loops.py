@@ -25,7 +25,6 @@ from fusile.fusion.expressions import Expr, extent
 from fusile.fusion.kernels import Kernel
 from fusile.fusion.loops import stride_of
 from fusile.fusion.schedule import Fold, Loop, Restore, Save, Statement, arrange
-from fusile.fusion.tiling import TILE_PITCH, TILE_ROWS
 from fusile.fusion.vectorizing import runs_in_vectors
 from fusile.ir import DType, dtypes
 from fusile.ir import primitives as p
@@ -233,6 +232,8 @@ class Emitter:
 
     def _fold(self, x: Expr) -> None:
         position, value = self.position, self.values[x.operands[0]]
+        if type(x) is e.Dot and not self.accumulators[x].along:
+            return self.accumulators[x].add_product(*map(self.values.get, x.operands[0].operands))
         self.accumulators[x].add(
             value.splat(position.lanes), position.mask, position.values[x.binds[-1]]
         )
@@ -326,12 +327,10 @@ class Emitter:
         return select(bad, place.like(0), place).to(x.dtype)
 
     def _transposed(self, x: Expr) -> Pointer:
-        offset, stride, rows, columns = map(self.position.first, x.sizes)
-        tile = self._scratch_at(self._reserve(TILE_ROWS * TILE_PITCH * x.dtype.itemsize), x.dtype)
-        source = self.bases[x.tag] + offset
-        self.function.call(
-            f"transpose{x.dtype.itemsize}", source, stride, tile, TILE_PITCH, columns, rows
-        )
+        offset, stride, rows, columns, pitch = map(self.position.first, x.sizes[:-1])
+        tile = self._scratch_at(self._reserve(x.sizes[-1] * x.dtype.itemsize), x.dtype)
+        source, name = self.bases[x.tag] + offset, f"transpose{x.dtype.itemsize}"
+        self.function.call(name, source, stride, tile, pitch, columns, rows)
         return tile
 
     def _tileload(self, x: Expr) -> Vector:

@@ -49,6 +49,9 @@ class Prefetcher:
         self.bases, self.bypass = bases, bypass
         self.streams: dict[Loop, list[Expr]] = {}
         self.row = kernel.nest.variables[kernel.parallel - 1] if kernel.parallel else None
+        # Loops that the threads do not share lie around the lanes only in a walk over a panel.
+        inner = kernel.nest.variables[kernel.parallel :]
+        self.partner = inner[0] if kernel.lane in inner[1:] else None
         # An array that several passes read is fetched a row ahead, by the last of them.
         self.reread: set[Expr] = set()
         homes: dict[Any, tuple[Loop, Expr]] = {}
@@ -93,6 +96,9 @@ class Prefetcher:
         address = x.sizes[0]
         if band:
             return band.in_next(position).first(address), {SECOND_LEVEL: 0}
+        if self.partner is not None:
+            later = position.at({self.partner: position.values[self.partner] + 2})
+            return later.first(address), {FIRST_LEVEL: 0}
         if loop.variable is not position.lane and _long_stride(address, loop.variable) is not None:
             return position.first(address), {FIRST_LEVEL: max(span, _AHEAD_IN_COLUMNS_BYTES)}
         if x in self.reread and self.row and (step := _long_stride(address, self.row)) is not None:

@@ -55,11 +55,23 @@ def widths_of(loop: Loop, target: Target) -> Widths:
         for x in inside
         if type(x) in (e.Load, e.Store)
     )
+    if panel := _panel_loop(loop):
+        # The pairs' own fold is nearly all of the work, however their results are used.
+        return Widths(lanes, lanes * (4 if sum(map(e.cost, panel)) <= _LIGHT_WORK else 2), dense)
     folding = not loop.is_leaf or loop.adds_to_a_fold
     registers = 4 if folding and work <= _LIGHT_WORK else 2 if work <= 200 else 1
     if (not dense and work > _LIGHT_WORK) or any(type(x) is e.Scan for x in loop.folds):
         registers = 1
     return Widths(lanes, lanes * (registers if dense else min(registers, 2)), dense)
+
+
+def _panel_loop(loop: Loop) -> list[Expr]:
+    """What the innermost loop inside this one computes, if it reads a transposed panel."""
+    for inner in (x for x in loop.body if isinstance(x, Loop)):
+        found = list(expressions_in(inner)) if inner.is_leaf else _panel_loop(inner)
+        if any(type(x) is e.TileLoad for x in found):
+            return found
+    return []
 
 
 def register_bytes(kernel: Kernel, target: Target) -> int:
