@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fusile as fx
+from fusile.backends.cpu.target import host_target
 from fusile.runtime.checking import checking
 
 generator = np.random.default_rng(0)
@@ -96,3 +97,38 @@ def test_an_integer_power_fails_where_it_is_not_picked():
     exponents = np.r_[np.ones(999, int), -1]
     with pytest.raises(ValueError, match="negative integer powers"):
         fx.jit(lambda n, i: (2**n)[i])(exponents, np.arange(3))
+
+
+LOOKUPS = {
+    "curve": (lambda table, x: table[x], ()),
+    "take": (lambda table, x: np.take(table, x.astype(np.int32)), ()),
+    "palette": (lambda table, x: table[x], (3,)),
+    "each channel": (lambda table, x: table[x, np.arange(3)], (3,)),
+    "backward column": (lambda table, x: table[::-1, 5][x], (7,)),
+    "padded": (lambda table, x: np.pad(table[x], 1), ()),
+    "summed": (lambda table, x: table[x].sum(1), ()),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.bool_])
+@pytest.mark.parametrize("name", LOOKUPS)
+def test_bytes_are_looked_up_in_registers(name, dtype):
+    function, row = LOOKUPS[name]
+    for entries in (256, 21, 1000):
+        table = generator.integers(0, 2 if dtype is np.bool_ else 256, (entries, *row)).astype(
+            dtype
+        )
+        x = generator.integers(0, min(entries, 256), (701, 503, 3), np.uint8)
+        text = kernel_text(function, table, x)
+        assert ("vpermi2var" in text) == ("avx512vbmi" in host_target().features)
+        lazy = function(fx.asarray(table), fx.asarray(x))
+        np.testing.assert_array_equal(np.asarray(lazy), function(table, x), strict=True)
+
+
+@pytest.mark.parametrize("entries", [0, 1, 200, 255])
+def test_a_byte_beyond_its_table_is_reported(entries):
+    x = np.zeros(1_000_003, np.uint8)
+    x[-1] = entries
+    for call in (fx.jit(lambda table, x: table[x]), lambda table, x: fx.asarray(table)[x]):
+        with pytest.raises(IndexError):
+            np.asarray(call(np.ones(entries, np.uint8), x))

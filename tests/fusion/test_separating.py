@@ -21,6 +21,8 @@ FUNCTIONS = {
     "small total": (lambda x, w: np.tanh(x) * w / w.sum(), [(3000, 200), (200,)]),
     "small total in a large one": (lambda x, w: (x * w / w.sum()).sum(), [(3000, 200), (200,)]),
     "mean of row losses": (lambda x: np.log(np.exp(x).sum(1)).mean(), [(700, 700)]),
+    "small images": (lambda x: (x * x).sum((0, 2)) + x.max((0, 2)), [(501, 6, 49)]),
+    "batch norm": (lambda x: x / x.std((0, 2, 3), keepdims=True), [(300, 40, 7, 7)]),
     "best row": (lambda x: x.sum(1).argmax(), [(700, 700)]),
     "correlations": (
         lambda x, y: ((x - x.mean(0)) * (y - y.mean())[:, None]).sum(0) / x.std(0) / y.std(),

@@ -16,6 +16,8 @@ from fusile.fusion.steps import Nest
 from fusile.ir import DType, dtypes, primitives, topological_order
 
 _ROW_CHUNK = 1 << 13
+# A run this short ends before prefetching helps, but a core can follow so many that go on.
+_SHORT_RUN_BYTES, _RUNS_AT_ONCE = 1024, 20
 
 
 def split_reductions(
@@ -85,11 +87,26 @@ def runs_down_columns(nest: Nest, reductions: Sequence[Expr]) -> bool:
     )
 
 
+def _hops_between_runs(nest: Nest, reductions: Sequence[Expr], tuning: Tuning) -> bool:
+    """Whether each result takes many short runs, as a channel does from a batch of small images."""
+    (first, *others), last = reductions[0].binds, nest.variables[-1:]
+    run = tuning.known(product(map(extent, others)))
+    if not (others and last and run) or (tuning.known(extent(first)) or 64) < 4 * _RUNS_AT_ONCE:
+        return False
+    return any(
+        stride_of(x.sizes[0], last[0]) == run and run * x.dtype.itemsize <= _SHORT_RUN_BYTES
+        for x in e.walk(reductions)
+        if type(x) is Load and first in x.free
+    )
+
+
 def chunk_size(nest: Nest, reductions: Sequence[Expr], tuning: Tuning) -> int | None:
     """How much of their first variable a chunk of these reductions takes, if they are to be cut."""
     if any(map(e.is_float_product, reductions)):
         return None
     binds, down_columns = reductions[0].binds, runs_down_columns(nest, reductions)
+    if not down_columns and _hops_between_runs(nest, reductions, tuning):
+        return _RUNS_AT_ONCE
     rows = tuning.known(product(map(extent, nest.variables)))
     length = tuning.known(product(map(extent, binds)))
     # An element may be a whole reduction itself, as in the mean of each row's loss.

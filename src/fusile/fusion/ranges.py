@@ -75,6 +75,8 @@ class _Narrower:
         self.sources: dict[Expr, Expr] = {}
 
     def replace(self, x: Expr, operands: list[Expr]) -> Expr | None:
+        if type(x) is e.Checked:  # A narrow index is quicker to check.
+            return e.rebuilt(x, [self.sources.get(operands[0], operands[0])], x.sizes)
         if type(x) is not e.Apply or x.tag[2] is not None:
             return None
         primitive = x.tag[0]

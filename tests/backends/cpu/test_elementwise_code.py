@@ -167,3 +167,29 @@ def test_casts(source, level, lanes):
         elif source == dtypes.float64 and goal in HALVES:
             expected = round_once(x, goal)
         assert_same(result[keep], expected[keep], goal, x[keep])
+
+
+DIVISORS = [3, 7, -10, 65535, 65537, -65537, 1000000007, 2**32 + 1, 2**53 + 1, 2**62 + 3, 2**63 - 1]
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+@pytest.mark.parametrize("divisor", [*DIVISORS, -(2**63), -2])
+def test_quotients_of_64_bits_are_exact_beside_every_multiple(divisor, dtype):
+    limits, random = np.iinfo(dtype), np.random.default_rng(0)
+    divisor = np.array(divisor).astype(dtype)[()]
+    x = random.integers(limits.min, limits.max, 20_000, dtype) >> (
+        np.arange(20_000, dtype=dtype) % 64
+    )
+    x = np.concatenate([x, np.array([limits.min, limits.max], dtype)])
+    x = np.concatenate([x, x - x % divisor, x - x % divisor - dtype(1)])
+
+    y = np.full_like(x, divisor)
+    for name in ("floor_divide", "remainder", "fmod"):
+        divide = emitter(name)
+        for found in run(
+            lambda x, y, divide=divide: [divide(x, y), divide(x, x.like(int(divisor)))],
+            x,
+            y,
+            target=TARGETS[HOST],
+        ):
+            check(name, found, x, y)

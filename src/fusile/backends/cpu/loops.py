@@ -12,6 +12,7 @@ from fusile.backends.cpu.accesses import Position, both
 from fusile.backends.cpu.bands import Band, rows_under
 from fusile.backends.cpu.builder import Function
 from fusile.backends.cpu.bypassing import Bypass
+from fusile.backends.cpu.byte_tables import copy_tables, look_up
 from fusile.backends.cpu.columns import Columns
 from fusile.backends.cpu.conversions import convert
 from fusile.backends.cpu.inline import builtin_emitter
@@ -69,6 +70,7 @@ class Emitter:
             if symbol.name[0] == "p":
                 self.position.values[symbol] = (parameters + int(symbol.name[1:])).load()
         self._columns = Columns(found)
+        self._tables = copy_tables(kernel, found, self.position, self.bases)
         self.statements = arrange(kernel.nest)
         self.bypass = Bypass(function, kernel, function.integer(bypasses), self.bases)
         self._prefetcher = Prefetcher(kernel, self.statements, self.bases, self.bypass)
@@ -290,6 +292,8 @@ class Emitter:
         return self.position.at({symbol: self.values[y] for symbol, y in zip(x.binds, x.operands)})
 
     def _load(self, x: Expr) -> Vector:
+        if x in self._tables and (indices := self.values[x.operands[0].operands[0]]).lanes > 1:
+            return look_up(self._tables[x], indices).to(x.dtype)
         return self._columns.load(x, self._addressed(x), self.bases[x.tag], self.values)
 
     def _store(self, x: e.Store) -> None:
@@ -313,6 +317,8 @@ class Emitter:
             index, limit = given.to(signed), size.to(signed)
             place = select(index < 0, index + limit, index) if given.dtype.kind == "i" else index
             bad = place.bits_as(unsigned) >= limit.bits_as(unsigned)
+            if given.dtype == dtypes.uint8:  # Many more bytes are compared at a time.
+                bad = (given > (size - 1).smaller(255).to(given.dtype)) | (size == 0)
         else:
             place, bad = given, given < 0
         reported = bad if self.position.mask is None or bad.lanes == 1 else bad & self.position.mask

@@ -54,6 +54,11 @@ def _suffix(x: Vector) -> str:
     return "ps" if is_single(x) else "pd"
 
 
+def permute_bytes(indices: Vector, first: Vector, second: Vector) -> Vector:
+    """The bytes of two registers at the low seven bits of each index. It needs VBMI."""
+    return _by_register(lambda x: _call("vpermi2var.qi", x, first, x, second), indices)
+
+
 def _call(name: str, like: Vector, *operands: Any) -> Vector:
     function = like.function
     text = function.pure(function.call_text(like.type, f"llvm.x86.avx512.{name}.512", operands))

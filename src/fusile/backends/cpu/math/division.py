@@ -14,7 +14,12 @@ from fusile.backends.cpu.math.floats import (
     unless_hard,
 )
 from fusile.backends.cpu.vectors import Vector, multiply_add, select
-from fusile.ir.dtypes import float32, float64, int32
+from fusile.ir.dtypes import float32, float64, int32, uint64
+
+# It outweighs the four roundings in an estimate of a quotient.
+_JUST_UNDER_ONE = 1 - 2.0**-50
+# From here on a quotient has so few bits that one estimate is enough.
+_LARGE_DIVISOR = 1 << 16
 
 
 def trunc_divide(x: Vector, y: Vector) -> Vector:
@@ -75,7 +80,8 @@ def _opposes(rest: Vector, y: Vector) -> Vector:
 
 def _divide_integers(x: Vector, y: Vector) -> tuple[Vector, Vector]:
     if y.literal not in (None, 0, -1):
-        quotient = x // y  # LLVM turns this into a multiplication.
+        # LLVM turns the division into a multiplication, but of 64 bits only one lane at a time.
+        quotient = _divide_by_estimates(x, y) if _suits_estimates(x) else x // y
         return quotient, x - quotient * y
     # Dividing by 0 gives 0, and by -1 it negates, which may wrap: both multiply by the divisor.
     unsafe = (y == 0) if x.dtype.kind == "u" else (y == 0) | (y == -1)
@@ -93,14 +99,34 @@ def _divide_integers(x: Vector, y: Vector) -> tuple[Vector, Vector]:
 
 
 def _divide_wide(x: Vector, y: Vector) -> Vector:
-    """Most 64-bit integers fit into a double too. The others are divided one lane at a time."""
+    """Most 64-bit integers fit into a double too. The others take longer."""
     function, limit = x.function, 2.0**51
     dividend, divisor = x.to(float64), y.to(float64)
     is_hard = abs(dividend) > limit
     quotient = function.variable((select(is_hard, 0, dividend) / divisor).to(x.dtype))
     with function.when(is_hard.any(), rarely=True):
-        quotient.value = x // y
+        quotient.value = _divide_by_estimates(x, y) if _suits_estimates(x) else x // y
     return quotient.finish()
+
+
+def _suits_estimates(x: Vector) -> bool:
+    """Whether these are 64-bit integers that the target multiplies and converts as vectors."""
+    return x.dtype.itemsize == 8 and x.lanes > 1 and "avx512dq" in x.function.target.features
+
+
+def _divide_by_estimates(x: Vector, y: Vector) -> Vector:
+    """The quotient of 64-bit integers, rounded towards zero, from estimates in doubles.
+
+    Neither estimate is too large. The first is right in 49 bits, and the second within one.
+    """
+    rest, divisor = abs(x).bits_as(uint64), abs(y).bits_as(uint64)
+    inverse = _JUST_UNDER_ONE / divisor.to(float64)
+    quotient = rest.like(0)
+    for _ in range(1 if abs(y.literal or 0) >= _LARGE_DIVISOR else 2):
+        estimate = (rest.to(float64) * inverse).to(uint64)
+        quotient, rest = quotient + estimate, rest - estimate * divisor
+    quotient = select(rest >= divisor, quotient + 1, quotient).bits_as(x.dtype)
+    return quotient if x.dtype.kind == "u" else select((x ^ y) < 0, -quotient, quotient)
 
 
 def _float_fmod(x: Vector, y: Vector) -> Vector:
