@@ -129,7 +129,9 @@ class Pointer:
         if lanes == 1:
             return (self + offsets).load(1, mask)
         if mask is not None:
-            return self.gather(self._safe(offsets, mask))
+            offsets = self._safe(offsets, mask)
+            # LLVM writes a load for each narrow lane, which a loop's tail would not repay.
+            return self._gather_in_a_loop(offsets) if stored.itemsize <= 2 else self.gather(offsets)
         is_slow = function.target.is_amd and "avx512f" in function.target.features
         if is_slow and stored.itemsize > 2 and self.may_load_lanes(lanes):
             return self._gather_by_lane(offsets)
@@ -169,6 +171,14 @@ class Pointer:
         for lane, place in enumerate(self._each_lane(offsets)):
             result = result.with_lane(lane, place.load())
         return result
+
+    def _gather_in_a_loop(self, offsets: Vector) -> Vector:
+        function, lanes = self.function, offsets.lanes
+        places, staging = function.stack(dtypes.int64, lanes), function.stack(self.dtype, lanes)
+        places.store(offsets)
+        with function.loop(0, lanes) as lane:
+            (staging + lane).store((self + (places + lane).load()).load())
+        return staging.load(lanes)
 
     def gather_rows(self, offsets: Vector, mask: Vector | None, span: int) -> Vector:
         """So many elements from each offset on, in rows that are padded to a power of two."""
