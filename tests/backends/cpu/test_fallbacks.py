@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import fusile as fx
-from fusile.backends.cpu import fallbacks
+from fusile.backends.cpu import fallbacks, fourier
+from fusile.ir import primitives
 
 generator = np.random.default_rng(0)
 
@@ -72,3 +73,19 @@ def test_an_error_in_any_thread_reaches_the_caller_and_no_thread_stays():
     with pytest.raises(MemoryError):
         fallbacks.on_threads(take, range(100))
     assert threading.active_count() <= before
+
+
+@pytest.mark.parametrize("has_loops", [True, False])
+@pytest.mark.parametrize("length", [1, 2, 7, 360, 1009])
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft"])
+def test_single_precision_transforms(name, length, has_loops, monkeypatch):
+    x = generator.standard_normal((5, length), np.float32)
+    x = x if name == "rfft" else x + 1j * x[::-1]
+    transform, params = getattr(np.fft, name), {"inverse": False}
+    expected = transform(x.astype(np.result_type(x, float)), length)
+    if not has_loops:
+        monkeypatch.delattr(np.fft, "_pocketfft_umath")
+    assert (fourier.single_precision_loop(primitives.fft, x, params) is not None) == has_loops
+    found = fx.jit(lambda x: transform(x, length))(x)
+    assert found.dtype == transform(x, length).dtype
+    np.testing.assert_allclose(found, expected, 0, 1e-6 * abs(expected).max())

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fusile.backends.cpu.fourier import single_precision_loop
 from fusile.backends.cpu.short_threads import on_threads
 from fusile.backends.numpy.register import is_built_in
 from fusile.ir import Primitive
@@ -20,7 +21,8 @@ from fusile.runtime.backend import Backend
 
 # A piece has this many elements. With fewer, threads mostly wait for each other to pass the GIL.
 _PIECE = 1 << 17
-_ROW_BY_ROW = (p.sort, p.argsort, p.fft, p.rfft, p.irfft)
+_FOURIER = (p.fft, p.rfft, p.irfft)
+_ROW_BY_ROW = (p.sort, p.argsort, *_FOURIER)
 _SHORTEST_PACKED_ROW = 32
 
 
@@ -35,6 +37,8 @@ def run_quickly(
         return compute(*inputs)
     if primitive is p.argsort and _suits_quick_argsort(*inputs):
         compute = _quick_argsort
+    elif primitive in _FOURIER:
+        compute = single_precision_loop(primitive, inputs[0], params) or compute
     if not all(x.size >= 2 * _PIECE and x.dtype.kind in "biufc" for x in inputs):
         return compute(*inputs)
     outer = inputs[0].shape[:-1] if by_rows else inputs[0].shape
