@@ -25,6 +25,7 @@ FUNCTIONS = {
     "place of the largest difference": lambda a, b: np.abs(a[:, None] - b).argmax(-1),
     "two panels": lambda a, b: ((a[:, None] - b) ** 2 / (1 + b[::-1])).sum(-1),
     "two folds": lambda a, b: np.minimum(a[:, None], b).sum(-1) / np.maximum(a[:, None], b).sum(-1),
+    "two passes": lambda a, b: (a[:, None] * b).var(-1),
     "two results": lambda a, b: (squared(a, b), squared(a, b) < a.shape[1] / 6),
     "nearest": lambda a, b: squared(a, b).min(1),
     "nearest the other way": lambda a, b: squared(a, b).min(0),
@@ -124,3 +125,14 @@ def test_lazy_code_compiles_once_for_all_sizes(name):
         run(*sizes)
     assert fx.stats().compiles == before.compiles
     assert fx.stats().launches > before.launches
+
+
+def test_a_few_long_rows_take_little_scratch_memory():
+    distances = fx.jit(squared)
+    for rows in (20, 21, 3):
+        a = generator.random((rows, 5000 * (100 // rows)), np.float32)
+        fx.stats(reset_peak=True)
+        found = distances(a, a[::-1] + 1)
+    stats = fx.stats()
+    np.testing.assert_allclose(found, squared(a.astype(float), a[::-1] + 1.0), 1e-5)
+    assert stats.peak_bytes - stats.live_bytes <= 2 * a.nbytes * (1 + fx.get_num_threads())

@@ -8,14 +8,14 @@ once, and stays in the nearest cache while its *partners*, the rows of the other
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fusile.dims import Size, Symbol, minimum, product, substitute
 from fusile.fusion import expressions as e
 from fusile.fusion.chunks import outermost_reductions
 from fusile.fusion.expressions import Expr, Load, Slot, extent
 from fusile.fusion.indices import TYPICAL_SIZE, strides_in
-from fusile.fusion.loops import FEW_ROWS, SHORT, Tuning, hidden, in_chunks
+from fusile.fusion.loops import FEW_ROWS, SHORT, Tuning, hidden, in_chunks, stride_of
 from fusile.fusion.separating import stored_apart
 from fusile.fusion.steps import Nest
 from fusile.fusion.unrolling import written_out
@@ -24,7 +24,7 @@ from fusile.ir import DType, dtypes, primitives
 
 _PANEL_BYTES, _MOST_PANEL_ROWS, _REGISTERS = 1 << 15, 4096, 4
 # A task has so many partners, since each task may have to transpose its panel again.
-_PARTNERS = 32
+_PARTNERS, _FEW_PARTNERS = 32, 1024
 # So many terms of a long sum are added in float32.
 _SHORT_SUM = 64
 _LIGHT_WORK, _MUCH_WORK = 16, 1 << 16
@@ -114,30 +114,32 @@ def _has_panel(load: Expr, lane: Symbol, depth: Symbol) -> bool:
 def _in_panels(nest: Nest, pairing: _Pairing, tuning: Tuning) -> Choice | None:
     lane, inner = pairing.lane, [v for v in nest.variables if v in pairing.partners]
     outer = [v for v in nest.variables if v is not lane and v not in inner]
+    if not inner and _may_be_few_queries(pairing):
+        return None
     rows = _panel_rows(pairing, bool(inner), product(map(extent, outer)), tuning)
     panel, within, value = in_chunks(lane, rows, tuning)
-    values, corner = {lane: value}, {lane: panel.dim * rows}
     if (tuning.known(extent(lane)) or rows + 1) <= rows:
-        within, values, corner = lane, {}, {lane: 0}
+        within, value = lane, lane.dim
     else:
         outer.append(panel)
+    # The copy of a few long rows must not be many times their size.
+    count = hidden(extent(lane), tuning)
+    pitch = minimum(count + -count % 16 if isinstance(count, int) else count, rows)
 
     def replace(x: Expr, operands: list[Expr]) -> Expr | None:
         if x in pairing.folds:
             if (tuning.known(extent(x.binds[0])) or SHORT + 1) <= SHORT:
                 return written_out(x, operands, SHORT)
             return _in_short_sums(x, operands[0], tuning)
-        if (depth := pairing.loads.get(x)) is None:
+        depth = pairing.loads.get(x)
+        if depth is None or (stride := stride_of(x.sizes[0], lane)) in (1, None):
             return None
-        (stride, _), _ = strides_in(x.sizes[0], (lane, depth))  # type: ignore[misc]
-        if stride == 1:
-            return None
-        start, length = substitute(x.sizes[0], corner | {depth: 0}), extent(depth)
-        sizes = (start, stride, length, extent(within), rows, length * rows)
+        start = substitute(x.sizes[0], {lane: value - within.dim, depth: 0})
+        sizes: Any = (start, stride, extent(depth), extent(within), pitch, extent(depth) * pitch)
         tile = e.Transposed(x.dtype, (), sizes, tag=x.tag)
-        return e.TileLoad(x.dtype, (tile,), (depth.dim * rows + within.dim,))
+        return e.TileLoad(x.dtype, (tile,), (depth.dim * pitch + within.dim,))
 
-    stores = e.transform(nest.stores, replace)
+    stores, values = e.transform(nest.stores, replace), {lane: value}
     if inner:
         at_once = _partners_at_once(stores, rows * _row_bytes(pairing, tuning, 0), tuning)
         step, stores = _several_at_once(inner[-1], stores, at_once, tuning)
@@ -145,6 +147,13 @@ def _in_panels(nest: Nest, pairing: _Pairing, tuning: Tuning) -> Choice | None:
         outer, inner = [*outer, *inner[:-1], group], [partner]
     paired = Nest((*outer, *inner, within), tuple(e.with_values(stores, values)))
     return Choice(paired, len(outer), within) if outer else None
+
+
+def _may_be_few_queries(pairing: _Pairing) -> bool:
+    """An open number of rows may be two, which would leave most lanes and threads idle for long."""
+    partners = product(map(extent, pairing.partners))
+    are_few = isinstance(partners, int) and partners <= _FEW_PARTNERS
+    return not are_few and not isinstance(extent(pairing.lane), int)
 
 
 def _panel_rows(pairing: _Pairing, has_partner_loop: bool, batch: Size, tuning: Tuning) -> int:
