@@ -28,3 +28,11 @@ def backend(request):
     """Run the test on both computing backends."""
     with fx.use_backend(request.param):
         yield request.param
+
+
+@pytest.fixture(autouse=True)
+def _usual_threads():
+    """Undo a test's `set_num_threads`."""
+    usual = fx.get_num_threads()
+    yield
+    fx.set_num_threads(usual)

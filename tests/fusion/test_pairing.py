@@ -136,3 +136,13 @@ def test_a_few_long_rows_take_little_scratch_memory():
     stats = fx.stats()
     np.testing.assert_allclose(found, squared(a.astype(float), a[::-1] + 1.0), 1e-5)
     assert stats.peak_bytes - stats.live_bytes <= 2 * a.nbytes * (1 + fx.get_num_threads())
+
+
+@pytest.mark.parametrize("name", ["distances", "nearest", "kernel mean"])
+def test_the_same_bits_on_any_threads(name):
+    call, results = fx.jit(FUNCTIONS[name]), set()
+    a, b = generator.random((2, 555, 77), np.float32)
+    for threads in (1, 2, 5):
+        fx.set_num_threads(threads)
+        results.add(call(a, b).tobytes())
+    assert len(results) == 1

@@ -11,13 +11,6 @@ import pytest
 import fusile as fx
 
 
-@pytest.fixture(autouse=True)
-def restore_the_pool():
-    count = fx.get_num_threads()
-    yield
-    fx.set_num_threads(count)
-
-
 def centered_product(x, weights, scale):
     y = x * scale
     return (y - y.max(axis=1, keepdims=True)) @ weights

@@ -36,18 +36,15 @@ def pieces(monkeypatch):
 )
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_pieces_give_numpys_result_with_the_same_bits_on_any_threads(function, dtype, pieces):
-    x, usual = generator.standard_normal((37, 5, 41)).astype(dtype), fx.get_num_threads()
+    x = generator.standard_normal((37, 5, 41)).astype(dtype)
     with np.errstate(all="ignore"):
         expected = function(x)
     result = fx.jit(function)(x)
     np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-5, strict=True)
     assert min(pieces) > 10
-    try:
-        for threads in (1, 5):
-            fx.set_num_threads(threads)
-            assert fx.jit(function)(x).tobytes() == result.tobytes()
-    finally:
-        fx.set_num_threads(usual)
+    for threads in (1, 5):
+        fx.set_num_threads(threads)
+        assert fx.jit(function)(x).tobytes() == result.tobytes()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint32", "int64", "uint64"])

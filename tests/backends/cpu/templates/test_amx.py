@@ -58,16 +58,13 @@ def uses_unit(jitted, *arguments):
 
 def on_unit(function, *arguments):
     """The result, which must have the same bits with guard pages and on any number of threads."""
-    jitted, usual = fx.jit(lambda *arrays: function(*arrays)), fx.get_num_threads()
+    jitted = fx.jit(lambda *arrays: function(*arrays))
     assert uses_unit(jitted, *arguments)
     with checking():
         result = jitted(*arguments)
-    try:
-        for threads in (1, 2, 5):
-            fx.set_num_threads(threads)
-            np.testing.assert_array_equal(jitted(*arguments), result)
-    finally:
-        fx.set_num_threads(usual)
+    for threads in (1, 2, 5):
+        fx.set_num_threads(threads)
+        np.testing.assert_array_equal(jitted(*arguments), result)
     return result
 
 

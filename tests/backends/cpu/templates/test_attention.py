@@ -118,20 +118,18 @@ def test_skipping_masked_keys_changes_nothing(masking, dtype):
     def function(q, k, v, allowed):
         return softmax(MASKINGS[masking](q @ k.mT / 4, allowed)) @ v
 
-    jitted, usual = fx.jit(function), fx.get_num_threads()
+    jitted = fx.jit(function)
     lone = band(70, 600, 1)
     lone[37, 599] = True
     for allowed in (band(600, 600, 600), band(700, 777, 40), lone, lone[:, ::-1].copy()):
         q, k, v = (x[:1, :1] for x in operands(*allowed.shape, 16, 20, dtype))
         assert "attention kernel" in fx.explain(jitted, q, k, v, allowed)
+        fx.set_num_threads(2)
         result = jitted(q, k, v, allowed)
         expected = function(*(x.astype(np.float64) for x in (q, k, v)), allowed)
         np.testing.assert_allclose(result, expected, atol=100 * np.finfo(dtype).eps)
-        try:
-            fx.set_num_threads(5)
-            assert jitted(q, k, v, allowed).tobytes() == result.tobytes()
-        finally:
-            fx.set_num_threads(usual)
+        fx.set_num_threads(5)
+        assert jitted(q, k, v, allowed).tobytes() == result.tobytes()
 
 
 @pytest.mark.parametrize("masking", MASKINGS)

@@ -42,30 +42,24 @@ def register_tiles(monkeypatch):
 
 
 def test_the_bits_are_those_of_the_whole_product_on_any_threads(register_tiles):
-    a, usual = generator.standard_normal((333, 400), np.float32), fx.get_num_threads()
+    a = generator.standard_normal((333, 400), np.float32)
     whole = fx.jit(lambda a, b: np.exp(a @ b.T / 100))(a, a.copy())
     halved = fx.jit(lambda a: np.exp(a @ a.T / 100))
     assert "mirror" in kernels(halved, a)
-    try:
-        for threads in (1, 2, 7):
-            fx.set_num_threads(threads)
-            assert halved(a).tobytes() == whole.tobytes()
-    finally:
-        fx.set_num_threads(usual)
+    for threads in (1, 2, 7):
+        fx.set_num_threads(threads)
+        assert halved(a).tobytes() == whole.tobytes()
 
 
 def test_the_result_is_symmetric_and_the_same_on_any_threads():
-    a, usual = generator.standard_normal((333, 400), np.float32), fx.get_num_threads()
+    a = generator.standard_normal((333, 400), np.float32)
     halved = fx.jit(lambda a: np.exp(a @ a.T / 100))
     assert "mirror" in kernels(halved, a)
     first = halved(a)
     np.testing.assert_allclose(first, np.exp(a.astype(np.float64) @ a.T / 100), rtol=1e-5)
-    try:
-        for threads in (1, 2, 7):
-            fx.set_num_threads(threads)
-            assert halved(a).tobytes() == first.T.tobytes()
-    finally:
-        fx.set_num_threads(usual)
+    for threads in (1, 2, 7):
+        fx.set_num_threads(threads)
+        assert halved(a).tobytes() == first.T.tobytes()
 
 
 @pytest.mark.parametrize(

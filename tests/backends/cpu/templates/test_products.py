@@ -249,12 +249,9 @@ def test_a_wide_transpose_times_a_few_columns(columns):
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
 def test_rows_that_a_thread_has_packed_are_not_taken_for_those_of_the_next_launch(threads):
-    function, usual = fx.jit(lambda a, b, c: (a.T @ c, b.T @ c)), fx.get_num_threads()
-    try:
-        fx.set_num_threads(threads)
-        for _ in range(3):
-            a, b, c = (generator.integers(-3, 4, (300, n)).astype("f4") for n in (200, 200, 1000))
-            for result, left in zip(compiled(function, a, b, c), (a, b)):
-                np.testing.assert_array_equal(result, left.T @ c)
-    finally:
-        fx.set_num_threads(usual)
+    function = fx.jit(lambda a, b, c: (a.T @ c, b.T @ c))
+    fx.set_num_threads(threads)
+    for _ in range(3):
+        a, b, c = (generator.integers(-3, 4, (300, n)).astype("f4") for n in (200, 200, 1000))
+        for result, left in zip(compiled(function, a, b, c), (a, b)):
+            np.testing.assert_array_equal(result, left.T @ c)

@@ -37,13 +37,10 @@ def test_a_residual_and_any_thread_count():
     draw = np.random.default_rng(0)
     weight = draw.standard_normal((128, 128, 3, 3)).astype(np.float32)
     x = draw.standard_normal((1, 14, 15, 128)).astype(np.float32).transpose(0, 3, 1, 2)
-    function, before, results = convolution(weight, 1, np.add), fx.get_num_threads(), []
-    try:
-        for threads in (1, 2, 5):
-            fx.set_num_threads(threads)
-            results.append(compiled(function, x).tobytes())
-    finally:
-        fx.set_num_threads(before)
+    function, results = convolution(weight, 1, np.add), []
+    for threads in (1, 2, 5):
+        fx.set_num_threads(threads)
+        results.append(compiled(function, x).tobytes())
     assert len(set(results)) == 1
     expected = direct_convolution(x, weight, ONES, [ONES, ONES], ONES, 1) + x
     np.testing.assert_allclose(function(x), expected, atol=2e-4)

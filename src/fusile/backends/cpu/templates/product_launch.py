@@ -250,6 +250,27 @@ def packed_constant(step: TemplateStep, narrows: bool = False) -> Literal | None
     return _packed_now(operands.right, operands.weights, arithmetic, narrows).buffer.data
 
 
+def _right_packing(dtype: DType, arithmetic: Arithmetic) -> tuple[int, Routine]:
+    """The mode of a right operand that is no constant, and the routine that packs it."""
+    if arithmetic.depth > 1:
+        return PACKED_HERE, routine(packing.pairs_module, arithmetic.right)
+    mode = AS_IT_LIES if dtype == arithmetic.right else PACKED_HERE
+    return mode, routine(packing.rows_module, dtype, arithmetic.right)
+
+
+def _routine_for_few_rows(
+    right: Placement, mode: int, arithmetic: Arithmetic, rows: int | None
+) -> Routine:
+    """What streams the right operand for each left row, if there may be too few for a tile."""
+    if arithmetic.depth > 1 or mode == PACKED_HERE:
+        return 0
+    if mode == PACKED_BEFORE or right.strides[-1] == 1:
+        width = _panel_width(right, arithmetic) if mode == PACKED_BEFORE else None
+        return row_routine(arithmetic.total, right.buffer.dtype, width) if (rows or 1) == 1 else 0
+    has_dots = right.strides[-2] == 1 and (rows or 0) <= ROWS_FOR_DOTS
+    return routine(dots_module, arithmetic.total) if has_dots else 0
+
+
 def launch_product(step: TemplateStep, tuning: Tuning, is_rare: bool = False) -> list[Launch]:
     """The launches of a matmul or a convolution. One that is rarely run gets no tile of its own."""
     is_convolution = step.node.primitive is primitives.conv
@@ -262,24 +283,12 @@ def launch_product(step: TemplateStep, tuning: Tuning, is_rare: bool = False) ->
         if direct
         else _left_packing(step, left.buffer.dtype, arithmetic, bool(geometry))
     )
-    pack_right: Routine = 0
-    if weights is not None:
-        right, right_mode = _packed_now(right, weights, arithmetic), PACKED_BEFORE
-    elif arithmetic.depth > 1:
-        right_mode, pack_right = PACKED_HERE, routine(packing.pairs_module, arithmetic.right)
+    if weights is None:
+        right_mode, pack_right = _right_packing(right.buffer.dtype, arithmetic)
     else:
-        right_mode = AS_IT_LIES if right.buffer.dtype == arithmetic.right else PACKED_HERE
-        pack_right = routine(packing.rows_module, right.buffer.dtype, arithmetic.right)
-
+        right, right_mode, pack_right = _packed_now(right, weights, arithmetic), PACKED_BEFORE, 0
     fixed_rows = rows if tuning.specialize and isinstance(rows, int) else None
-    by_row: Routine = 0
-    if arithmetic.depth == 1 and right_mode != PACKED_HERE and not direct:
-        if right_mode == PACKED_BEFORE or right.strides[-1] == 1:
-            if (fixed_rows or 1) == 1:
-                width = None if weights is None else _panel_width(right, arithmetic)
-                by_row = row_routine(arithmetic.total, right.buffer.dtype, width)
-        elif right.strides[-2] == 1 and (fixed_rows or 0) <= ROWS_FOR_DOTS:
-            by_row = routine(dots_module, arithmetic.total)
+    by_row = 0 if direct else _routine_for_few_rows(right, right_mode, arithmetic, fixed_rows)
     stored = arithmetic.right if weights is None else right.buffer.dtype
     tiles, narrow_tiles, widen = (
         ([], [], 0) if direct else _tiles(arithmetic, stored, fixed_rows, tuning.known(columns))
