@@ -39,8 +39,13 @@ def channel_energy(xp: Namespace, x: Array) -> Array:
 
 
 def pairwise_distance(xp: Namespace, a: Array, b: Array) -> Array:
-    """A pairwise broadcast that is reduced over three coordinates."""
+    """A pairwise broadcast that is reduced over each point's coordinates."""
     return xp.sqrt(xp.sum((a[:, None, :] - b[None, :, :]) ** 2, axis=-1))
+
+
+def pairwise_dots(xp: Namespace, a: Array, b: Array) -> Array:
+    """A matrix product that is written as a broadcast."""
+    return xp.sum(a[:, None, :] * b[None, :, :], axis=-1)
 
 
 def box_overlap(xp: Namespace, a: Array, b: Array) -> Array:
@@ -159,6 +164,12 @@ FUNCTIONS = [
         Work(8 * 168 * 129**2, 5 * 168 * 129**2),
     ),
     ArrayFunction(
+        "channel_energy_7x7",
+        channel_energy,
+        [floats(256, 384, 7, 7)],
+        Work(4 * 256 * 384 * 49, 2 * 256 * 384 * 49),
+    ),
+    ArrayFunction(
         "channel_energy",
         channel_energy,
         [floats(64, 384, 14, 14)],
@@ -184,6 +195,12 @@ FUNCTIONS = [
         "image_to_planes", image_to_planes, [IMAGE, floats(3)], Work(15 * PIXELS, 6 * PIXELS)
     ),
     ArrayFunction("pool_2x2", pool_2x2, [floats(2000, 2000)], Work(20 * MILLION, 3 * MILLION)),
+    ArrayFunction(
+        "pairwise_dots",
+        pairwise_dots,
+        [floats(513, 100), floats(511, 100)],
+        Work(4 * 513 * 511, 200 * 513 * 511),
+    ),
     ArrayFunction(
         "integer_hash",
         integer_hash,

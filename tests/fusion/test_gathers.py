@@ -132,3 +132,30 @@ def test_a_byte_beyond_its_table_is_reported(entries):
     for call in (fx.jit(lambda table, x: table[x]), lambda table, x: fx.asarray(table)[x]):
         with pytest.raises(IndexError):
             np.asarray(call(np.ones(entries, np.uint8), x))
+
+
+def test_two_passes_share_a_costly_byte_index():
+    def function(x, table, other):
+        index = table[x]
+        return other[index] - table[index].max(1, keepdims=True)
+
+    tables = generator.integers(0, 256, (2, 256), np.uint8)
+    kernel_text(function, generator.integers(0, 256, (1100, 1000), np.uint8), *tables)
+
+
+def test_overlapping_windows_of_short_rows_load_each_row_once():
+    def function(x):
+        return np.lib.stride_tricks.sliding_window_view(x, 5, axis=0).min(1)
+
+    text = kernel_text(function, generator.integers(-128, 128, (240, 16), np.int8))
+    assert text.count("shufflevector") < 1000
+
+
+@pytest.mark.parametrize("rows", [24, 3000])
+def test_many_columns_under_different_guards_are_not_unrolled(rows):
+    def function(x, shift):
+        rolled = np.roll(x[:, 1:].astype(np.int8), shift, 1)
+        return np.lib.stride_tricks.sliding_window_view(rolled, 5, axis=0).min(1)
+
+    text = kernel_text(function, generator.uniform(-99, 99, (rows, 17)).astype(np.float32), 3)
+    assert text.count("shufflevector") < 1000

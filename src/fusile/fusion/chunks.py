@@ -90,8 +90,8 @@ def runs_down_columns(nest: Nest, reductions: Sequence[Expr]) -> bool:
 def _hops_between_runs(nest: Nest, reductions: Sequence[Expr], tuning: Tuning) -> bool:
     """Whether each result takes many short runs, as a channel does from a batch of small images."""
     (first, *others), last = reductions[0].binds, nest.variables[-1:]
-    run = tuning.known(product(map(extent, others)))
-    if not (others and last and run) or (tuning.known(extent(first)) or 64) < 4 * _RUNS_AT_ONCE:
+    run, count = tuning.known(product(map(extent, others))), tuning.known(extent(first))
+    if not (others and last and run) or (count is not None and count < 4 * _RUNS_AT_ONCE):
         return False
     return any(
         stride_of(x.sizes[0], last[0]) == run and run * x.dtype.itemsize <= _SHORT_RUN_BYTES

@@ -23,6 +23,8 @@ from fusile.fusion.vectorizing import Choice
 from fusile.ir import DType, dtypes, primitives
 
 _PANEL_BYTES, _MOST_PANEL_ROWS, _REGISTERS = 1 << 15, 4096, 4
+# So many floats fill a cache line.
+_ALIGNED = 16
 # A task has so many partners, since each task may have to transpose its panel again.
 _PARTNERS, _FEW_PARTNERS = 32, 1024
 # So many terms of a long sum are added in float32.
@@ -122,9 +124,7 @@ def _in_panels(nest: Nest, pairing: _Pairing, tuning: Tuning) -> Choice | None:
         within, value = lane, lane.dim
     else:
         outer.append(panel)
-    # The copy of a few long rows must not be many times their size.
-    count = hidden(extent(lane), tuning)
-    pitch = minimum(count + -count % 16 if isinstance(count, int) else count, rows)
+    pitch = _pitch(hidden(extent(lane), tuning), rows)
 
     def replace(x: Expr, operands: list[Expr]) -> Expr | None:
         if x in pairing.folds:
@@ -147,6 +147,11 @@ def _in_panels(nest: Nest, pairing: _Pairing, tuning: Tuning) -> Choice | None:
         outer, inner = [*outer, *inner[:-1], group], [partner]
     paired = Nest((*outer, *inner, within), tuple(e.with_values(stores, values)))
     return Choice(paired, len(outer), within) if outer else None
+
+
+def _pitch(count: Size, rows: int) -> Size:
+    """The width of a panel's copy. Were it always ``rows``, a few long rows would grow manifold."""
+    return minimum(count + -count % _ALIGNED if isinstance(count, int) else count, rows)
 
 
 def _may_be_few_queries(pairing: _Pairing) -> bool:

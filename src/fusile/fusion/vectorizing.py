@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from fusile.fusion.schedule import Fold, Loop, Statement, arrange
 from fusile.fusion.steps import Nest
 
 _LOOP_COST, _FOLD_ACROSS_LANES_COST, _TRANSPOSE_COST = 4, 12, 8
+# LLVM takes many seconds for more shuffles than this.
+_MOST_ACCESSES = 700
 
 
 class Choice(NamedTuple):
@@ -63,7 +66,7 @@ def choose_vectors(nests: Sequence[Nest], tuning: Tuning, others: Sequence[Choic
                 choices.append(Choice(nest._replace(variables=variables), depth - whole_rows, lane))
     if len(choices) == 1:
         return choices[0]
-    return min(choices, key=lambda choice: _Counter(choice, tuning).total())
+    return min(choices, key=lambda choice: _Counter(choice, tuning).rank())
 
 
 def _lane_candidates(nest: Nest, depth: int) -> list[Symbol]:
@@ -84,10 +87,15 @@ class _Counter:
         self.lanes = tuning.vector_bytes // 4
         # Under a mask, only the shortest rows are loaded whole.
         self.all_tail = False
+        # The instructions that are written for loads and stores, however often they run.
+        self.accesses = 0.0
+        guarded = (x for x in e.walk(choice.nest.stores) if type(x) is e.Load and x.sizes[1:])
+        self.guarded_alike = Counter((x.tag, x.sizes[1:]) for x in guarded)
 
-    def total(self) -> float:
-        nest = self.choice.nest
-        return self._block(arrange(nest), None)
+    def rank(self) -> tuple[bool, float]:
+        """Whether it would take long to compile, and then how many instructions it runs."""
+        total = self._block(arrange(self.choice.nest), None)
+        return self.accesses > _MOST_ACCESSES, total
 
     def _trips(self, size: Size) -> int:
         if not e.variables_of(size) and self.tuning.known(size) is None:
@@ -113,7 +121,8 @@ class _Counter:
                     )
                 total += _LOOP_COST + trips * (1 + self._block(statement.body, inner))
             elif isinstance(statement, Expr):
-                total += self._expression(statement, lane)
+                total += (cost := self._expression(statement, lane))
+                self.accesses += cost if type(statement) in (e.Load, e.Store) else 0
             else:
                 total += not (type(statement) is Fold and type(statement.reduction) is e.Dot)
         return total
@@ -141,11 +150,11 @@ class _Counter:
         ):
             # The shuffles for each column: one for each halving, and one for each vector left.
             halvings = (stride & -stride).bit_length() - 1
-            return (
-                count
-                * (halvings + (abs(stride) >> halvings))
-                * (1 if self.lanes == 16 or stride == 1 else 2)
-            )
+            shuffles: float = halvings + (abs(stride) >> halvings)
+            # Only columns under the same guards share the loading of their rows.
+            if alike := self.guarded_alike[x.tag, x.sizes[1:]]:
+                shuffles = max(shuffles, 2 * abs(stride) / alike)
+            return count * shuffles * (1 if self.lanes == 16 or stride == 1 else 2)
         return 1.5 * self.lanes * count
 
 

@@ -36,7 +36,7 @@ class Columns:
         stride, used = position.stride(address), self._used[row]
         if _are_side_by_side(position, base, x, len(used)):
             assert isinstance(stride, int)
-            first = min(other for other in used if column - other < abs(stride))
+            first = _start_of_row(column, used, abs(stride))
             last = max(other for other in used if other - first < abs(stride))
             if (row, first) not in loaded:
                 start, span = address - column + first, last - first + 1
@@ -53,6 +53,14 @@ class Columns:
         else:
             return position.load(base, address, guards)
         return loaded[row, first][column - first]
+
+
+def _start_of_row(column: int, used: set[int], width: int) -> int:
+    """The first of the columns that are loaded with this one. Such rows do not overlap."""
+    first = min(used)
+    while column - first >= width:
+        first = min(other for other in used if other - first >= width)
+    return first
 
 
 def _are_side_by_side(position: Position, base: Pointer, x: Expr, columns: int) -> bool:

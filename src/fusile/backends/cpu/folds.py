@@ -80,6 +80,7 @@ class Accumulator:
 
     def add_product(self, left: Vector, right: Vector) -> None:
         """Add a product to each lane's own sum."""
+        assert not self.along
         self.total.value = multiply_add(left, right, self.total.value)
 
     def _masked(self, value: Vector, mask: Vector | None) -> Vector:

@@ -180,7 +180,7 @@ def launch_kernel(
         *call.parameters,
     )
     kinds = set(map(type, e.walk(kernel.nest.stores)))
-    folds = kinds & {e.Reduce, e.ArgReduce, e.Scan}
+    folds = kinds & {e.Reduce, e.Dot, e.ArgReduce, e.Scan}
     name = (
         "scatter"
         if kernel.nest.ordered

@@ -234,8 +234,9 @@ class Emitter:
 
     def _fold(self, x: Expr) -> None:
         position, value = self.position, self.values[x.operands[0]]
-        if type(x) is e.Dot and not self.accumulators[x].along:
-            return self.accumulators[x].add_product(*map(self.values.get, x.operands[0].operands))
+        factors = x.operands[0].operands
+        if type(x) is e.Dot and all(factor in self.values for factor in factors):
+            return self.accumulators[x].add_product(*(self.values[y] for y in factors))
         self.accumulators[x].add(
             value.splat(position.lanes), position.mask, position.values[x.binds[-1]]
         )
@@ -292,7 +293,9 @@ class Emitter:
         return self.position.at({symbol: self.values[y] for symbol, y in zip(x.binds, x.operands)})
 
     def _load(self, x: Expr) -> Vector:
-        if x in self._tables and (indices := self.values[x.operands[0].operands[0]]).lanes > 1:
+        if x in self._tables and (checked := self.values[x.operands[0]]).lanes > 1:
+            # A later pass over a row may have only the checked index.
+            indices = self.values.get(x.operands[0].operands[0], checked).to(dtypes.uint8)
             return look_up(self._tables[x], indices).to(x.dtype)
         return self._columns.load(x, self._addressed(x), self.bases[x.tag], self.values)
 
@@ -316,9 +319,10 @@ class Emitter:
             )
             index, limit = given.to(signed), size.to(signed)
             place = select(index < 0, index + limit, index) if given.dtype.kind == "i" else index
-            bad = place.bits_as(unsigned) >= limit.bits_as(unsigned)
             if given.dtype == dtypes.uint8:  # Many more bytes are compared at a time.
                 bad = (given > (size - 1).smaller(255).to(given.dtype)) | (size == 0)
+            else:
+                bad = place.bits_as(unsigned) >= limit.bits_as(unsigned)
         else:
             place, bad = given, given < 0
         reported = bad if self.position.mask is None or bad.lanes == 1 else bad & self.position.mask

@@ -80,8 +80,7 @@ def _opposes(rest: Vector, y: Vector) -> Vector:
 
 def _divide_integers(x: Vector, y: Vector) -> tuple[Vector, Vector]:
     if y.literal not in (None, 0, -1):
-        # LLVM turns the division into a multiplication, but of 64 bits only one lane at a time.
-        quotient = _divide_by_estimates(x, y) if _suits_estimates(x) else x // y
+        quotient = _divide_exactly(x, y)
         return quotient, x - quotient * y
     # Dividing by 0 gives 0, and by -1 it negates, which may wrap: both multiply by the divisor.
     unsafe = (y == 0) if x.dtype.kind == "u" else (y == 0) | (y == -1)
@@ -105,13 +104,15 @@ def _divide_wide(x: Vector, y: Vector) -> Vector:
     is_hard = abs(dividend) > limit
     quotient = function.variable((select(is_hard, 0, dividend) / divisor).to(x.dtype))
     with function.when(is_hard.any(), rarely=True):
-        quotient.value = _divide_by_estimates(x, y) if _suits_estimates(x) else x // y
+        quotient.value = _divide_exactly(x, y)
     return quotient.finish()
 
 
-def _suits_estimates(x: Vector) -> bool:
-    """Whether these are 64-bit integers that the target multiplies and converts as vectors."""
-    return x.dtype.itemsize == 8 and x.lanes > 1 and "avx512dq" in x.function.target.features
+def _divide_exactly(x: Vector, y: Vector) -> Vector:
+    """LLVM divides by a constant with a multiplication, but 64 bits only one lane at a time."""
+    is_wide = x.dtype.itemsize == 8 and x.lanes > 1
+    can_convert = "avx512dq" in x.function.target.features
+    return _divide_by_estimates(x, y) if is_wide and can_convert else x // y
 
 
 def _divide_by_estimates(x: Vector, y: Vector) -> Vector:
