@@ -20,7 +20,7 @@ _packed: dict[tuple[Any, ...], Literal] = {}
 # Smaller weights are not worth narrowing, nor rebuilding when something asks for the originals.
 _LARGE_BYTES = 1 << 16
 # So much of the originals' memory is kept for the next panels, which then need no new pages.
-_REUSED_BYTES = 16 << 20
+_REUSED_BYTES = 4 << 20
 _BYTES_FOR_A_THREAD = 1 << 19
 
 
