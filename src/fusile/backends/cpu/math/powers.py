@@ -102,8 +102,17 @@ def cbrt(x: Vector) -> Vector:
 
 
 def hypot(x: Vector, y: Vector) -> Vector:
-    """``sqrt(x*x + y*y)``, scaled so that the squares neither overflow nor vanish."""
+    """``sqrt(x*x + y*y)``, scaled where the squares would overflow or vanish."""
     limit, factor = (2.0**50, 2.0**90) if is_single(x) else (2.0**400, 2.0**700)
+    squares = multiply_add(x, x, y * y)
+    result = x.function.variable(squares.intrinsic("sqrt"))
+    is_usual = (squares < limit**2) & ((squares > 4 / limit**2) | ((x == 0) & (y == 0)))
+    with x.function.when(~is_usual.all(), rarely=True):
+        result.value = _scaled_hypot(x, y, limit, factor)
+    return result.finish()
+
+
+def _scaled_hypot(x: Vector, y: Vector, limit: float, factor: float) -> Vector:
     size = abs(x).larger(abs(y))
     huge, tiny = size > limit, size < 1 / limit
     there = select(huge, 1 / factor, select(tiny, x.like(factor), 1))
