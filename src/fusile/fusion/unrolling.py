@@ -70,15 +70,17 @@ def _unrolled_search(x: Expr, body: Expr, longest: int) -> Expr | None:
     terms = [e.with_values([body], {variable: index})[0] for index in range(count)]
     if _size_of(terms) > _MOST_UNROLLED_COST // 2:
         return None
-    best, place = terms[0], e.constant(0, x.dtype)
+    # Places as wide as the values are chosen by the same masks.
+    narrow = dtypes.int32 if body.dtype.itemsize <= 4 else x.dtype
+    best, place = terms[0], e.constant(0, narrow)
     for index, term in enumerate(terms[1:], 1):
         ordered = (term, best) if x.tag[0] == "maximum" else (best, term)
         stays = e.apply(p.less_equal, *ordered, dtype=dtypes.bool_)
         if body.dtype.kind == "f":
             stays = e.apply(p.bitwise_or, stays, e.apply(p.isnan, best, dtype=dtypes.bool_))
         best = e.apply(p.select, stays, best, term)
-        place = e.apply(p.select, stays, place, e.constant(index, x.dtype))
-    return place
+        place = e.apply(p.select, stays, place, e.constant(index, narrow))
+    return e.convert(place, x.dtype)
 
 
 def _unroll_last_axis(nest: Nest, longest: int) -> Nest | None:

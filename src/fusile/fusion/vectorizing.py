@@ -16,6 +16,8 @@ from fusile.fusion.schedule import Fold, Loop, Statement, arrange
 from fusile.fusion.steps import Nest
 
 _LOOP_COST, _FOLD_ACROSS_LANES_COST, _TRANSPOSE_COST = 4, 12, 8
+# A dot's step is part of its multiplication. A search compares twice and selects twice.
+_STEP_COSTS: dict[type[Expr], int] = {e.Dot: 0, e.ArgReduce: 5}
 # LLVM takes many seconds for more shuffles than this.
 _MOST_ACCESSES = 700
 
@@ -123,8 +125,10 @@ class _Counter:
             elif isinstance(statement, Expr):
                 total += (cost := self._expression(statement, lane))
                 self.accesses += cost if type(statement) in (e.Load, e.Store) else 0
+            elif type(statement) is Fold:
+                total += _STEP_COSTS.get(type(statement.reduction), 1)
             else:
-                total += not (type(statement) is Fold and type(statement.reduction) is e.Dot)
+                total += 1
         return total
 
     def _expression(self, x: Expr, lane: Symbol | None) -> float:

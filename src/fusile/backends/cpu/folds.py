@@ -9,7 +9,7 @@ import numpy as np
 
 from fusile.backends.cpu.builder import Function
 from fusile.backends.cpu.vectors import Vector, multiply_add, select
-from fusile.fusion.expressions import ArgReduce, Expr, Scan, is_float_product
+from fusile.fusion.expressions import ArgReduce, Expr, Scan, extent, is_float_product
 from fusile.ir import DType, dtypes
 
 Combine = Callable[[Vector, Vector], Vector]
@@ -153,7 +153,10 @@ class Best(Accumulator):
         self, function: Function, x: Expr, lanes: int, along: bool, combine: Combine
     ) -> None:
         super().__init__(function, x, lanes, along, combine)
-        self.place = function.variable(function.constant(0, dtypes.int64, lanes))
+        count = extent(x.binds[-1])
+        is_short = isinstance(count, int) and count < 2**31 and self.dtype.itemsize <= 4
+        self.place_dtype = dtypes.int32 if is_short else dtypes.int64
+        self.place = function.variable(function.constant(0, self.place_dtype, lanes))
         self.state.append(self.place)
 
     def add(self, value: Vector, mask: Vector | None, index: Vector) -> None:
@@ -168,8 +171,9 @@ class Best(Accumulator):
         while len(rivals) > 1:
             rivals = list(map(self._winner, rivals[::2], rivals[1::2]))
         [(piece, offset)] = rivals
+        place = index.to(self.place_dtype) + offset.to(self.place_dtype)
         self.total.value, self.place.value = self._winner(
-            (self.total.value, self.place.value), (piece, index + offset.to(dtypes.int64))
+            (self.total.value, self.place.value), (piece, place)
         )
 
     def _winner(self, early: _Rival, late: _Rival) -> _Rival:
@@ -179,7 +183,7 @@ class Best(Accumulator):
         return select(wins, late[0], early[0]), select(wins, late[1], early[1])
 
     def finish(self) -> Vector:
-        best, place = self.total.finish(), self.place.finish()
+        best, place = self.total.finish(), self.place.finish().to(dtypes.int64)
         if not self.along:
             return place
         wins = best == fold_pieces(best, 1, self.combine)
