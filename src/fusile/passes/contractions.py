@@ -16,6 +16,8 @@ from fusile.ir.graph import with_inputs
 _SHORT, _TINY, _MANY_CHANNELS = 4, 12, 8
 # The depth of one part of a deep product, and how many results such a product has at most.
 _PART, _FEW_RESULTS = 1024, 1 << 17
+# The same for a single row times a matrix, and how many elements repay the extra kernel.
+_ROW_PART, _FEW_COLUMNS, _LARGE_MATRIX = 256, 4096, 1 << 18
 _LONG_ROW, _FEW, _FEW_FILTERS = 128, 32, 8
 # So few filters would leave most of a tile's lanes idle.
 _SMALL_GROUPS = (1, 2, 4, 8)
@@ -90,6 +92,26 @@ def _is_deep(matmul: Node) -> bool:
     return is_small and (not isinstance(depth, int) or depth >= 4 * _PART)
 
 
+def _part_for_one_row(matmul: Node) -> int:
+    """The depth of a part if one row meets a large argument, and else zero.
+
+    Threads that shared the columns would each read short pieces of its rows, which is slower.
+    """
+    right = matmul.inputs[1]
+    if right.primitive is not p.input_ or right.spec.ndim != 2 or matmul.spec.shape[0] != 1:
+        return 0
+    depth, columns = right.spec.shape
+    if not isinstance(columns, int) or not _LONG_ROW < columns <= _FEW_COLUMNS:
+        return 0
+    if not isinstance(depth, int):
+        return _ROW_PART
+    if depth < 2 * _ROW_PART or depth * columns < _LARGE_MATRIX:
+        return 0
+    # A rest takes one more kernel.
+    even = (part for part in range(_ROW_PART, _ROW_PART // 2, -1) if depth % part == 0)
+    return next(even, _ROW_PART)
+
+
 def _axes_to_spread(conv: Node) -> int:
     """How many of the window's first axes would make more filters, if there are very few."""
     shape: Any = conv.inputs[1].spec.shape
@@ -136,7 +158,7 @@ class _Builder:
         thin |= all(isinstance(size, int) and size <= _TINY for size in (rows, depth, columns))
         if thin or depth == 1:
             return self._matmul(node)
-        return self._in_parts(node) if is_float and _is_deep(node) else node
+        return self._in_parts(node) if is_float else node
 
     def _as_bytes(self, x: Node) -> Node:
         """A constant of small integers as a cast of bytes, which folding may have made it from."""
@@ -151,21 +173,23 @@ class _Builder:
         """``a.T @ b`` as ``(b.T @ a).T``, which reads ``a`` along its long rows."""
         transposed, columns = node.inputs
         rows = self.make(p.transpose, columns, axes=(1, 0))
-        product = self.make(p.matmul, rows, transposed.inputs[0])
-        product = self._in_parts(product) if _is_deep(product) else product
+        product = self._in_parts(self.make(p.matmul, rows, transposed.inputs[0]))
         return self.make(p.transpose, product, axes=(1, 0))
 
     def _in_parts(self, node: Node) -> Node:
-        """Products over stretches of the depth, which threads can share, and their sum."""
+        """Where it pays, products over stretches of the depth, for threads to share, summed."""
+        part = _PART if _is_deep(node) else _part_for_one_row(node)
+        if not part:
+            return node
         left, right = node.inputs
         (*batch, rows, depth), columns = left.spec.shape, right.spec.shape[-1]
-        parts, rank = depth // _PART, len(batch)
-        whole, rest = parts * _PART, depth - parts * _PART
+        parts, rank = depth // part, len(batch)
+        whole, rest = parts * part, depth - parts * part
         front = self._stretch(left, rank + 1, 0, whole)
-        front = self.make(p.reshape, front, shape=(*batch, rows, parts, _PART))
+        front = self.make(p.reshape, front, shape=(*batch, rows, parts, part))
         front = self.make(p.transpose, front, axes=(*range(rank), rank + 1, rank, rank + 2))
         top = self._stretch(right, rank, 0, whole)
-        top = self.make(p.reshape, top, shape=(*batch, parts, _PART, columns))
+        top = self.make(p.reshape, top, shape=(*batch, parts, part, columns))
         total = self.make(p.reduce, self.make(p.matmul, front, top), axes=(rank,), operator="add")
         if rest == 0:
             return total

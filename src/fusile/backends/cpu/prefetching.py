@@ -16,6 +16,7 @@ from fusile.backends.cpu.bands import Band
 from fusile.backends.cpu.bypassing import Bypass
 from fusile.backends.cpu.memory import FIRST_LEVEL, LINE_BYTES, SECOND_LEVEL, Pointer
 from fusile.backends.cpu.vectors import Vector
+from fusile.backends.cpu.widths import LIGHT_WORK
 from fusile.dims import Size, Symbol
 from fusile.dims.expression import terms_of
 from fusile.fusion import expressions as e
@@ -106,6 +107,8 @@ class Prefetcher:
         if position.function.target.is_amd:
             # One dense run, or whole rows that are folded one after another.
             is_plain = position.stride(address) == 1 and len(x.free) <= 1 + bool(loop.folds)
+            if position.function.target.is_early_zen:
+                is_plain = is_plain and _is_light(loop)
             distances = {} if is_plain else {SECOND_LEVEL: _FAR_BYTES}
         elif len(self.streams[loop]) == 1 and position.function.target.has_amx:
             # On these newer cores, a second request for each line slows what the last level holds.
@@ -116,6 +119,13 @@ class Prefetcher:
         else:
             distances = {FIRST_LEVEL: _AHEAD_BYTES}
         return position.first(address), distances
+
+
+def _is_light(loop: Loop) -> bool:
+    """Whether an early Zen runs far enough ahead of a loop by itself to keep memory busy."""
+    values = [x for x in (*loop.body, *loop.folds) if isinstance(x, Expr)]
+    is_long = any(type(x) in (e.ArgReduce, e.Scan) for x in values)
+    return not is_long and sum(map(e.cost, values)) <= LIGHT_WORK
 
 
 def _long_stride(address: Size, variable: Symbol) -> Size | None:

@@ -56,6 +56,11 @@ class Target(NamedTuple):
         """Whether there is a matrix unit, as on Intel's Xeons from Sapphire Rapids on."""
         return self.features.issuperset(AMX)
 
+    @property
+    def is_early_zen(self) -> bool:
+        """Whether this is AMD's without AVX-512, as the cores up to Zen 3 are."""
+        return self.is_amd and self.vector_bytes < 64
+
     def lanes(self, dtype: DType) -> int:
         """How many elements of a dtype fill a register."""
         return self.vector_bytes // dtype.itemsize

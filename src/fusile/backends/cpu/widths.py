@@ -16,7 +16,7 @@ from fusile.ir import dtypes
 # No loop takes more at a time, so a row with so many spare elements needs no mask at its end.
 MOST_LANES = 256
 # A loop of so few instructions waits for its loads.
-_LIGHT_WORK = 12
+LIGHT_WORK = 12
 
 
 class Widths(NamedTuple):
@@ -57,10 +57,10 @@ def widths_of(loop: Loop, target: Target) -> Widths:
     )
     if panel := _panel_loop(loop):
         # The pairs' own fold is nearly all of the work, however their results are used.
-        return Widths(lanes, lanes * (4 if sum(map(e.cost, panel)) <= _LIGHT_WORK else 2), dense)
+        return Widths(lanes, lanes * (4 if sum(map(e.cost, panel)) <= LIGHT_WORK else 2), dense)
     folding = not loop.is_leaf or loop.adds_to_a_fold
-    registers = 4 if folding and work <= _LIGHT_WORK else 2 if work <= 200 else 1
-    if (not dense and work > _LIGHT_WORK) or any(type(x) is e.Scan for x in loop.folds):
+    registers = 4 if folding and work <= LIGHT_WORK else 2 if work <= 200 else 1
+    if (not dense and work > LIGHT_WORK) or any(type(x) is e.Scan for x in loop.folds):
         registers = 1
     return Widths(lanes, lanes * (registers if dense else min(registers, 2)), dense)
 
@@ -81,7 +81,7 @@ def register_bytes(kernel: Kernel, target: Target) -> int:
     only_folds = all(
         x.free >= variables and not isinstance(e.extent(x.binds[-1]), int) for x in folds
     ) and not any(x.binds for x in found if x not in folds)
-    is_light = sum(map(e.cost, found)) <= _LIGHT_WORK and all(
+    is_light = sum(map(e.cost, found)) <= LIGHT_WORK and all(
         x.dtype in (dtypes.float32, dtypes.float64) for x in found
     )
     streams = kernel.streams and kernel.lane is None and bool(folds) and only_folds and is_light

@@ -100,6 +100,27 @@ def test_a_matrix_and_a_vector(dtype):
                 assert (abs(np.asarray(ours) - theirs) <= 4 * np.finfo(dtype).eps * scale).all()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_threads_share_the_rows_of_a_matrix_that_one_row_multiplies(dtype):
+    jitted = fx.jit(lambda a, b: np.maximum(a @ b, 0))
+    # Whole parts of 250, then an open depth with a rest, with no whole part, and with nothing.
+    for depth in (1000, 1009, 2048, 255, 0):
+        a, b = (generator.standard_normal(s).astype(dtype) for s in [(1, depth), (depth, 601)])
+        results = []
+        for count in (1, 2):
+            fx.set_num_threads(count)
+            results.append(compiled(jitted, a, b))
+        assert "reduce" in "".join(jitted.program_for(a, b).describe())
+        assert np.array_equal(*results)
+        assert_close(results[0], a, b, lambda product: np.maximum(product, 0))
+
+
+@pytest.mark.parametrize("rows", [2, 6, 7, 12, 13, 18, 19, 32, 33])
+def test_few_rows_times_a_matrix_beyond_the_caches(rows):
+    a, b = (generator.standard_normal(s, np.float32) for s in [(rows, 1003), (1003, 1101)])
+    assert_close(compiled(fx.jit(np.matmul), a, b), a, b)
+
+
 def test_operands_are_not_copied_and_constants_are_packed_once():
     a, b = (generator.standard_normal((1500, 1500)).astype(np.float32) for _ in range(2))
     function = fx.jit(lambda a, b, rows: a.T[:rows] @ b[::-1].T)

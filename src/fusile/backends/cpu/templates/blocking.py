@@ -35,7 +35,7 @@ _WORDS, _WORDS_NARROW, _MOST_ROWS = 512, 256, 512
 # Each row of an unpacked operand may lie on a page of its own, and all must stay in the TLB.
 _MOST_WORDS_UNPACKED = 512
 # Few rows do not repay packing from main memory. They read few rows of it at a time, as streams.
-_FEW_ROWS, _FEW_ROWS_ON_AMD, _STREAMS, _FAR_BYTES = 12, 32, 16, 4 << 20
+_FEW_ROWS, _STREAMS, _FAR_BYTES = 12, 16, 4 << 20
 # Starting a stream takes about as long as reading this many columns of it.
 _STREAM_START_COLUMNS = 2048
 ROWS_FOR_DOTS = 3
@@ -66,7 +66,14 @@ def even_block(total: int, most: int, multiple: int) -> int:
 
 
 def _most_streaming_rows() -> int:
-    return _FEW_ROWS_ON_AMD if host_target().is_amd else _FEW_ROWS
+    target = host_target()
+    return 18 if target.is_early_zen else 32 if target.is_amd else _FEW_ROWS
+
+
+def _streams_for(rows: int) -> int:
+    """How many rows of a streamed operand make a strip. AMD's cores take more for several tiles."""
+    target = host_target()
+    return _STREAMS if rows <= ROWS[0] or not target.is_amd else 96 if target.is_early_zen else 32
 
 
 def _with_right_mode(p: Product, item: int, width: int) -> Product:
@@ -127,11 +134,10 @@ def _depths(p: Product, arithmetic: Arithmetic, width: int) -> tuple[int, int]:
         depth = even_block(p.depth, words * arithmetic.depth, step)
         return depth, depth
     if _is_streamed(p, width):
-        streams = _STREAMS * (2 if host_target().is_amd and p.rows > ROWS[0] else 1)
-        return streams, streams
+        return _streams_for(p.rows), _streams_for(p.rows)
     item, turn = arithmetic.total.itemsize, words_per_turn(host_target()) * arithmetic.depth
     is_packed = p.right_mode == PACKED_BEFORE
-    usual = _WORDS_NARROW if is_narrow(host_target()) else _WORDS
+    usual = _WORDS_NARROW if is_narrow(host_target()) and not host_target().is_amd else _WORDS
     # Many rows read each panel often enough for a longer one to repay, by fewer passes over sums.
     if is_packed and p.rows > _MOST_ROWS and item == 4 and not is_narrow(host_target()):
         usual *= 2

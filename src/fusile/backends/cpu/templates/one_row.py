@@ -20,6 +20,7 @@ from fusile.ir import DType, dtypes
 _DOTS = 4
 # Enough sums to hide an FMA's latency, and how many rows they take before they start anew.
 _CHAINS, _BLOCK_ROWS = 8, 1024
+_AHEAD_IN_PANEL = 512
 
 
 def _streams(target: Target) -> tuple[int, int]:
@@ -27,7 +28,9 @@ def _streams(target: Target) -> tuple[int, int]:
 
     No power of two, or the streams of such a matrix would all fall into the same cache sets.
     """
-    return (5, 0) if target.is_amd else (6, 512) if target.has_amx else (10, 256)
+    if target.is_amd:
+        return 7 if target.is_early_zen else 5, 0
+    return (6, 512) if target.has_amx else (10, 256)
 
 
 def _routine(module: Module, dtype: DType, stored: DType) -> Function:
@@ -70,10 +73,10 @@ def combination_module(target: Target, dtype: DType, stored: DType) -> Module:
         def take(index: Vector, mask: Vector | None) -> None:
             total = function.constant(0, dtype, lanes)
             for weight, start in zip(weights, starts):
-                if target.is_amd:
-                    (start + index + stride).prefetch(SECOND_LEVEL)
-                else:
+                if ahead:
                     (start + index + ahead // stored.itemsize).prefetch()
+                elif not target.is_early_zen:
+                    (start + index + stride).prefetch(SECOND_LEVEL)
                 total = multiply_add(weight, widened((start + index).load(lanes, mask)), total)
             (result + index).store((result + index).load(lanes) + total)
 
@@ -98,6 +101,9 @@ def panel_module(target: Target, dtype: DType, stored: DType, width: int) -> Mod
 
     def add(row: Vector, sums: list[Variable[Vector]]) -> None:
         weight, start = (vector + row).load(), matrix + row * width
+        # Widening takes so many instructions a line that an early Zen does not look far enough.
+        if target.is_early_zen and stored != dtype:
+            (start + _AHEAD_IN_PANEL).prefetch()
         for column, total in zip(columns, sums):
             total.value = multiply_add(weight, widened((start + column).load(lanes)), total.value)
 
