@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import resource
+import signal
 import threading
 import time
 
@@ -98,16 +99,22 @@ def fork_among_nested_locks():
     done.set()
 
 
+def await_interrupt(function, *arguments):
+    # A job that a shell starts in the background inherits an ignored SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        print("running", flush=True)
+        function(*arguments)
+    except KeyboardInterrupt:
+        print("interrupted", flush=True)
+    assert is_right()
+
+
 def endless_loop():
     """A compiled loop that never ends, for the parent to interrupt."""
     count_up = fx.jit(lambda x, limit: fx.while_loop(lambda x: x < limit, lambda x: x + 1, x))
     assert count_up(np.float32(0), np.float32(9)) == 9
-    try:
-        print("running", flush=True)
-        count_up(np.float32(0), np.float32(np.inf))
-    except KeyboardInterrupt:
-        print("interrupted", flush=True)
-    assert is_right()
+    await_interrupt(count_up, np.float32(0), np.float32(np.inf))
 
 
 def long_plan():
@@ -121,13 +128,7 @@ def long_plan():
 
     for size in (64, 65):
         powers(np.eye(size))
-    large = np.eye(1500)
-    try:
-        print("running", flush=True)
-        powers(large)
-    except KeyboardInterrupt:
-        print("interrupted", flush=True)
-    assert is_right()
+    await_interrupt(powers, np.eye(1500))
 
 
 def idle():
