@@ -94,3 +94,14 @@ def test_interleaved_channels_become_planes(channels, dtype):
         for results in (checked, jitted(x)):
             for result, expected in zip(results, function(x)):
                 np.testing.assert_array_equal(result, expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
+@pytest.mark.parametrize("sizes", [(13, 17), (28, 28), (63, 64), (64, 65), (9, 200), (200, 21)])
+def test_a_batch_of_small_transposes(sizes, dtype):
+    x = generator.integers(0, 99, (50, *sizes)).astype(dtype)
+    y = generator.integers(0, 9, x.mT.shape).astype(dtype)
+    jitted = fx.jit(lambda x, y: x[..., ::-1].mT + y)
+    assert len(jitted.program_for(x, y).describe()) == 1
+    with checking():
+        np.testing.assert_array_equal(jitted(x, y), x[..., ::-1].mT + y, strict=True)

@@ -214,8 +214,10 @@ def in_chunks(variable: Symbol, size: int, tuning: Tuning) -> tuple[Symbol, Symb
     """A variable over chunks, one within a chunk, and the old variable in terms of those."""
     total = hidden(extent(variable), tuning)
     chunk = Symbol(variable.name + "c", limit=ceil_divide(total, size))
-    whole = isinstance(total, int) and total % size == 0
-    within = Symbol(
-        variable.name + "w", limit=size if whole else minimum(size, total - chunk.dim * size)
-    )
+    length = minimum(size, total - chunk.dim * size)
+    if isinstance(total, int) and total % size == 0:
+        length = size
+    elif isinstance(total, int) and total <= min(size, SHORT_ROW):
+        length = total  # A lone short chunk keeps its fixed length, and so needs no tail loop.
+    within = Symbol(variable.name + "w", limit=length)
     return chunk, within, chunk.dim * size + within.dim

@@ -191,7 +191,7 @@ class Position:
         """AVX2's masked store is slow on some processors, so a fixed count does without it."""
         target = self.function.target
         is_fixed = isinstance(self.active, int) and "avx512bw" not in target.features
-        return is_fixed or not target.has_masks(base.stored)
+        return is_fixed or not target.stores_under_masks(base.stored)
 
     def _store_by_lane(self, base: Pointer, address: Size, values: Sequence[Vector]) -> None:
         function, lanes = self.function, self.lanes

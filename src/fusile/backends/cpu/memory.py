@@ -82,7 +82,7 @@ class Pointer:
         elif mask.lanes == 1:
             with function.when(mask):
                 self.to(stored).store(value)
-        elif function.target.has_masks(stored):
+        elif function.target.stores_under_masks(stored):
             callee = f"llvm.masked.store.{mangled(stored, value.lanes)}.p0"
             operands = [value, self, f"i32 {stored.itemsize}", mask]
             function.effect(function.call_text("void", callee, operands))

@@ -69,6 +69,10 @@ class Target(NamedTuple):
         """Whether loads and stores of this dtype can skip lanes."""
         return "avx512bw" in self.features or ("avx2" in self.features and dtype.itemsize >= 4)
 
+    def stores_under_masks(self, dtype: DType) -> bool:
+        """Whether a masked store beats several plain ones. On an early Zen it is microcode."""
+        return self.has_masks(dtype) and not self.is_early_zen
+
 
 def target_named(level: str) -> Target:
     """The Linux target for a level such as ``"x86-64-v3"`` or ``"aarch64"``, whatever the host."""
