@@ -155,8 +155,8 @@ class Best(Accumulator):
         super().__init__(function, x, lanes, along, combine)
         count = extent(x.binds[-1])
         is_short = isinstance(count, int) and count < 2**31 and self.dtype.itemsize <= 4
-        self.place_dtype = dtypes.int32 if is_short else dtypes.int64
-        self.place = function.variable(function.constant(0, self.place_dtype, lanes))
+        place_dtype = dtypes.int32 if is_short else dtypes.int64
+        self.place = function.variable(function.constant(0, place_dtype, lanes))
         self.state.append(self.place)
 
     def add(self, value: Vector, mask: Vector | None, index: Vector) -> None:
@@ -171,7 +171,8 @@ class Best(Accumulator):
         while len(rivals) > 1:
             rivals = list(map(self._winner, rivals[::2], rivals[1::2]))
         [(piece, offset)] = rivals
-        place = index.to(self.place_dtype) + offset.to(self.place_dtype)
+        place_dtype = self.place.value.dtype
+        place = index.to(place_dtype) + offset.to(place_dtype)
         self.total.value, self.place.value = self._winner(
             (self.total.value, self.place.value), (piece, place)
         )

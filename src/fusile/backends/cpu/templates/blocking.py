@@ -73,7 +73,9 @@ def _most_streaming_rows() -> int:
 def _streams_for(rows: int) -> int:
     """How many rows of a streamed operand make a strip. AMD's cores take more for several tiles."""
     target = host_target()
-    return _STREAMS if rows <= ROWS[0] or not target.is_amd else 96 if target.is_early_zen else 32
+    if rows <= ROWS[0] or not target.is_amd:
+        return _STREAMS
+    return 96 if target.is_early_zen else 32
 
 
 def _with_right_mode(p: Product, item: int, width: int) -> Product:
@@ -134,9 +136,11 @@ def _depths(p: Product, arithmetic: Arithmetic, width: int) -> tuple[int, int]:
         depth = even_block(p.depth, words * arithmetic.depth, step)
         return depth, depth
     if _is_streamed(p, width):
-        return _streams_for(p.rows), _streams_for(p.rows)
+        streams = _streams_for(p.rows)
+        return streams, streams
     item, turn = arithmetic.total.itemsize, words_per_turn(host_target()) * arithmetic.depth
     is_packed = p.right_mode == PACKED_BEFORE
+    # On AMD's cores, narrow tiles too gain from deep blocks, by fewer passes over their sums.
     usual = _WORDS_NARROW if is_narrow(host_target()) and not host_target().is_amd else _WORDS
     # Many rows read each panel often enough for a longer one to repay, by fewer passes over sums.
     if is_packed and p.rows > _MOST_ROWS and item == 4 and not is_narrow(host_target()):

@@ -20,7 +20,7 @@ from fusile.ir import DType, dtypes
 _DOTS = 4
 # Enough sums to hide an FMA's latency, and how many rows they take before they start anew.
 _CHAINS, _BLOCK_ROWS = 8, 1024
-_AHEAD_IN_PANEL = 512
+_AHEAD_ELEMENTS = 512
 
 
 def _streams(target: Target) -> tuple[int, int]:
@@ -103,7 +103,7 @@ def panel_module(target: Target, dtype: DType, stored: DType, width: int) -> Mod
         weight, start = (vector + row).load(), matrix + row * width
         # Widening takes so many instructions a line that an early Zen does not look far enough.
         if target.is_early_zen and stored != dtype:
-            (start + _AHEAD_IN_PANEL).prefetch()
+            (start + _AHEAD_ELEMENTS).prefetch()
         for column, total in zip(columns, sums):
             total.value = multiply_add(weight, widened((start + column).load(lanes)), total.value)
 
