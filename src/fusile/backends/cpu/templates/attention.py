@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from fusile.backends.cpu.builder import Module
 from fusile.backends.cpu.kernels import kernel_function
-from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.lookahead import idle_cursor
 from fusile.backends.cpu.templates.multiplier import Multiplier, Operand, right_room
@@ -31,6 +30,7 @@ from fusile.backends.cpu.templates.tiles import (
     ROWS,
     Arithmetic,
     Matrix,
+    blocks_in,
     tile_choice,
 )
 from fusile.backends.cpu.vectors import Vector, select
@@ -38,7 +38,6 @@ from fusile.ir import DType
 
 # How the epilogue may hide keys: not at all, in any way, or by choosing a value over the score.
 UNMASKED, ADDS, SELECTS = range(3)
-EMPTY_ROWS = ("nan", "zero", "nan_to_zero")
 
 
 class Attention(NamedTuple):
@@ -99,9 +98,7 @@ class _Driver:
         axes = self.tiles + len(ROWS) * len(self.arithmetic.vectors(module.target))
         arrays = [function.pointer((self.buffers + slot).load(), dtype) for slot in range(4)]
         with self.multiplier.started(), function.loop(begin, end) as task:
-            self.batch, block = quotient_and_remainder(
-                task, (p.queries + p.block_queries - 1) // p.block_queries
-            )
+            self.batch, block = quotient_and_remainder(task, blocks_in(p.queries, p.block_queries))
             offsets = batch_offsets(function, self.batch, axes, p.batch_axes, 4)
             query, keys, values, result = (array + offset for array, offset in zip(arrays, offsets))
             self.top = block * p.block_queries
@@ -118,7 +115,9 @@ class _Driver:
                 self.may_skip = self._values_are_finite()
                 with function.loop(0, rows, p.strip_rows) as row:
                     self._strip(row, (rows - row).smaller(p.strip_rows))
-            self._finish(result + self.top * p.result_stride, rows)
+            sums = Matrix(self.sums, p.sums_stride)
+            results = Matrix(result + self.top * p.result_stride, p.result_stride)
+            self.softmax.finish(results, sums, rows, p.value_size, p.empty_rows)
 
     def _values_lie(self, columns: Vector) -> Vector:
         return (self.p.dots != 0) & (
@@ -127,13 +126,16 @@ class _Driver:
 
     def _keys_from(self, key: Vector) -> Operand:
         """The packed panel of the block's keys that starts with this one."""
-        p, before = self.p, key // self.width * right_room(self.arithmetic, self.p.size)
+        p, before = self.p, blocks_in(key, self.width) * right_room(self.arithmetic, self.p.size)
         panel = Matrix(self.scratch + key * p.size, self.width)
         return Operand(panel, self.scratch + (p.unit_keys_start + before))
 
     def _values_from(self, column: Vector) -> Operand:
         """The packed panel of the block's values that starts with this column."""
-        p, before = self.p, column // self.width * right_room(self.arithmetic, KEYS_PER_BLOCK)
+        p, before = (
+            self.p,
+            blocks_in(column, self.width) * right_room(self.arithmetic, KEYS_PER_BLOCK),
+        )
         panel = Matrix(self.scratch + p.values_start + column * KEYS_PER_BLOCK, self.width)
         return Operand(panel, self.scratch + (p.unit_values_start + before))
 
@@ -237,21 +239,6 @@ class _Driver:
             with function.loop(0, self.count * self.width, lanes) as index:
                 finite.value &= abs((panel + index).load(lanes)) < math.inf
         return finite.finish().all()
-
-    def _finish(self, result: Pointer, rows: Vector) -> None:
-        function, p, lanes = self.function, self.p, self.lanes
-        with function.loop(0, rows) as row:
-            total = self.softmax.total(row)
-            empty = (total == 0) & (p.empty_rows != EMPTY_ROWS.index("nan"))
-            dropped = (total != total) & (p.empty_rows == EMPTY_ROWS.index("nan_to_zero"))
-            scale = 1 / select(empty, 1, total)
-            with function.loop(0, p.value_size, lanes) as column:
-                # Adding zero hides the sign of a zero, which depends on what was skipped.
-                sums = (self.sums + row * p.sums_stride + column).load(lanes) + 0
-                value = select(dropped, 0, sums * scale)
-                (result + row * p.result_stride + column).store(
-                    value, function.first_lanes(p.value_size - column, lanes)
-                )
 
 
 def attention_module(target: Target, dtype: DType) -> Module:

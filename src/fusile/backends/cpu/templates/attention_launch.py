@@ -13,7 +13,6 @@ from fusile.backends.cpu.templates import packing
 from fusile.backends.cpu.templates.amx_operands import GROUP_ROWS
 from fusile.backends.cpu.templates.attention import (
     ADDS,
-    EMPTY_ROWS,
     SELECTS,
     UNMASKED,
     Attention,
@@ -23,6 +22,7 @@ from fusile.backends.cpu.templates.blocking import ROWS_FOR_DOTS, even_block
 from fusile.backends.cpu.templates.multiplier import has_unit, left_room, right_room
 from fusile.backends.cpu.templates.one_row import dots_module
 from fusile.backends.cpu.templates.online_softmax import (
+    EMPTY_ROWS,
     KEYS_PER_BLOCK,
     STRIP_ROWS,
     STRIP_STRIDE,

@@ -53,6 +53,7 @@ _UNIT_WHOLE_LEFT_BYTES = 1056 << 10
 _DIRECT_ROWS, _DIRECT_MULTIPLE = 336, 48
 # Multiply-adds that are worth handing to another thread.
 _WORK_PER_RANGE = 1 << 18
+_TASKS_PER_THREAD = 16
 
 
 def _ceil(total: int, size: int) -> int:
@@ -219,9 +220,16 @@ def _blocks(
             each += _STREAM_START_COLUMNS * real_height * streams
             # A little slack for a thread that is held up favours smaller tasks.
             best = min(best, ((_ceil(tasks, threads) + 0.1) * each, height, span))
-    # One core's unit may be half as fast as another's, so its tasks should be small. That costs
-    # nothing while a thread can keep its rows from task to task.
-    return best[1], width if p.uses_unit and depth >= p.depth else best[2]
+    _, rows, columns = best
+    # A core may be half as fast as another, so tasks should be small. That costs nothing while a
+    # thread can keep its rows from task to task.
+    if depth < p.depth or p.uses_unit:
+        return rows, columns if depth < p.depth else width
+    if streams or p.by_row:
+        return rows, columns
+    pieces = _ceil(_TASKS_PER_THREAD * threads, batches * _ceil(p.rows, rows))
+    least = max(_ceil(_WORK_PER_RANGE, rows * depth), _ceil(p.columns, pieces), 2 * width)
+    return rows, min(columns, _ceil(least, width) * width)
 
 
 def _with_scratch(p: Product, arithmetic: Arithmetic, width: int) -> tuple[Product, int]:

@@ -13,11 +13,14 @@ from fusile.backends.cpu.builder import Function
 from fusile.backends.cpu.folds import fold_pieces
 from fusile.backends.cpu.math.exponentials import decay
 from fusile.backends.cpu.memory import Pointer
+from fusile.backends.cpu.templates.packing import in_vectors
 from fusile.backends.cpu.templates.tiles import Matrix
 from fusile.backends.cpu.vectors import Vector, multiply_add, select
 from fusile.ir import DType, dtypes
 
 KEYS_PER_BLOCK, STRIP_ROWS = 256, 24
+# What a row gives whose keys are all hidden.
+EMPTY_ROWS = ("nan", "zero", "nan_to_zero")
 # A strip's rows have room for padding, and are an odd number of cache lines apart.
 STRIP_STRIDE = KEYS_PER_BLOCK + 48
 # Room for a number for each row of the highest strip, in whole vectors.
@@ -60,10 +63,6 @@ class OnlineSoftmax:
         with function.loop(0, rows) as row:
             (self.largest + row).store(function.constant(-math.inf, self.dtype))
             (self.totals + row * self.lanes).store(function.constant(0, self.dtype, self.lanes))
-
-    def total(self, row: Vector) -> Vector:
-        """The sum of a row's weights."""
-        return fold_pieces((self.totals + row * self.lanes).load(self.lanes), 1, Vector.__add__)
 
     def has_weight(self, top: Vector, rows: Vector, first: Vector, last: Vector) -> Vector:
         """Whether any score in these columns of the strip would count. A NaN does."""
@@ -128,6 +127,39 @@ class OnlineSoftmax:
             start = sums + row * stride
             with function.when(scale != 1), function.loop(0, columns, lanes) as column:
                 (start + column).store((start + column).load(lanes) * scale)
+
+    def finish(
+        self, result: Matrix, sums: Matrix, rows: Vector, columns: Vector, empty_rows: Vector
+    ) -> None:
+        """Divide each row's sums by the total of its weights. The last is one of `EMPTY_ROWS`."""
+        walks = (x for m in (result, sums) for x in (m.start, self.function.integer(m.stride)))
+        self._call(OnlineSoftmax._finish, *walks, rows, columns, empty_rows)
+
+    def _finish(
+        self,
+        result: Pointer,
+        result_stride: Vector,
+        sums: Pointer,
+        sums_stride: Vector,
+        rows: Vector,
+        columns: Vector,
+        empty_rows: Vector,
+    ) -> None:
+        function, lanes = self.function, self.lanes
+        with function.loop(0, rows) as row:
+            total = fold_pieces((self.totals + row * lanes).load(lanes), 1, Vector.__add__)
+            empty = (total == 0) & (empty_rows != EMPTY_ROWS.index("nan"))
+            dropped = (total != total) & (empty_rows == EMPTY_ROWS.index("nan_to_zero"))
+            scale = 1 / select(empty, 1, total)
+
+            def divide(column: Vector, mask: Vector | None) -> None:
+                # Adding zero hides the sign of a zero, which depends on what was skipped.
+                value = (sums + row * sums_stride + column).load(lanes) + 0
+                (result + row * result_stride + column).store(
+                    select(dropped, 0, value * scale), mask
+                )
+
+            in_vectors(function, columns, lanes, divide)
 
     def _largest_in(self, row: Vector, count: Vector) -> Vector:
         function, span = self.function, 2 * self.lanes

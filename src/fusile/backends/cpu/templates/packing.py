@@ -46,15 +46,25 @@ def copy_narrow(
     columns: Vector,
     pads: bool,
 ) -> None:
-    """Copy short rows, a vector of each at a time. With ``pads``, zeros fill the last vector."""
+    """Copy short rows, a piece of each at a time. With ``pads``, zeros fill the last vector."""
     dtype = destination.start.dtype
     lanes = function.target.lanes(dtype)
-    with function.loop(0, columns, lanes) as column:
-        partial, mask = column + lanes > columns, function.first_lanes(columns - column, lanes)
-        for condition, used in ((~partial, None), (partial, mask)):
-            with function.when(condition), function.loop(0, rows) as row:
-                value = convert((source.from_row(row)[0] + column).load(lanes, used), dtype)
-                (destination.from_row(row)[0] + column).store(value, None if pads else used)
+
+    def copy(column: Vector, count: int, mask: Vector | None = None) -> None:
+        with function.loop(0, rows) as row:
+            value = convert((source.from_row(row)[0] + column).load(count, mask), dtype)
+            (destination.from_row(row)[0] + column).store(value, None if pads else mask)
+
+    # Rows far apart do not stay in the cache, so a piece is a whole line where it can be.
+    line = max(lanes, 64 // dtype.itemsize)
+    lines, vectors = columns & -line, columns & -lanes
+    with function.loop(0, lines, line) as column:
+        copy(column, line)
+    if line > lanes:
+        with function.loop(lines, vectors, lanes) as column:
+            copy(column, lanes)
+    with function.when(vectors < columns):
+        copy(vectors, lanes, function.first_lanes(columns - vectors, lanes))
 
 
 def clear(function: Function, destination: Pointer, count: Vector) -> None:

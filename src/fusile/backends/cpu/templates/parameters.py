@@ -12,7 +12,13 @@ from fusile.backends.cpu.kernels import compiled_epilogue
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates.amx_tiles import amx_routines_for
-from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic, height_for, tile_module
+from fusile.backends.cpu.templates.tiles import (
+    ROWS,
+    Arithmetic,
+    height_for,
+    last_height,
+    tile_module,
+)
 from fusile.backends.cpu.transposes import transposers_for
 from fusile.backends.cpu.vectors import Vector
 from fusile.dims import Shape, Size
@@ -46,8 +52,7 @@ def tile_table(arithmetic: Arithmetic, rows: int | None, *columns: int | None) -
     lanes, widths = target.lanes(arithmetic.total), arithmetic.vectors(target)
     heights = set(ROWS)
     if rows is not None:
-        edge = (rows - 1) % ROWS[0] + 1
-        heights = {min(x for x in ROWS if x >= edge), *[ROWS[0]] * (rows > edge)}
+        heights = {last_height(rows, target), *[ROWS[0]] * (rows > ROWS[0])}
     needed = set(widths if None in columns else ())
     for count in filter(None, columns):
         edge = (count - 1) % (widths[0] * lanes) + 1
@@ -55,10 +60,9 @@ def tile_table(arithmetic: Arithmetic, rows: int | None, *columns: int | None) -
 
     def tile(height: int, width: int) -> Routine:
         height = height if rows else height_for(height, width, target)
-        # The highest can do any rows, such as a group that the matrix unit leaves.
-        return routine(
-            tile_module, arithmetic, height if height in heights else max(heights), width
-        )
+        # A higher one can do any rows, such as a group that the matrix unit leaves.
+        height = min((x for x in heights if x >= height), default=max(heights))
+        return routine(tile_module, arithmetic, height, width)
 
     return [tile(height, width) if width in needed else 0 for width in widths for height in ROWS]
 

@@ -35,6 +35,7 @@ from fusile.backends.cpu.templates.tiles import (
     ROWS,
     Arithmetic,
     Matrix,
+    blocks_in,
     is_narrow,
     tile_choice,
     turns_of,
@@ -70,7 +71,7 @@ class _Driver:
         self.multiplier = Multiplier(function, arithmetic, p.uses_unit)
         left, right, result = (function.pointer((self.buffers + slot).load()) for slot in range(3))
         right = right.unless(p.packed_ahead != 0, function.pointer((self.buffers + 3).load()))
-        across, down = _blocks(p.columns, p.block_columns), _blocks(p.rows, p.block_rows)
+        across, down = blocks_in(p.columns, p.block_columns), blocks_in(p.rows, p.block_rows)
         rest, first = quotient_and_remainder(begin, across)
         place = [function.variable(x) for x in (*quotient_and_remainder(rest, down), first)]
         with self.multiplier.started(), function.loop(begin, end):
@@ -107,7 +108,7 @@ class _Driver:
         alike = function.variable(p.keeps_symmetry != 0)
         with (
             function.when(alike.value & (p.left_bytes == p.right_bytes)),
-            function.loop(0, p.depth, _blocks(p.depth, _SAMPLES)) as index,
+            function.loop(0, p.depth, blocks_in(p.depth, _SAMPLES)) as index,
             function.loop(0, p.left_bytes) as byte,
         ):
             zero = function.integer(0)
@@ -146,7 +147,7 @@ class _Driver:
 
     def _rows_for(self, last_column: Vector) -> Vector:
         """A halved product stops at the diagonal. Only the highest tile is sure to exist."""
-        above = _blocks(last_column - self.top, ROWS[0]) * ROWS[0]
+        above = blocks_in(last_column - self.top, ROWS[0]) * ROWS[0]
         return select(self.p.is_halved != 0, self.rows.smaller(above), self.rows)
 
     def _by_rows(self, left: Matrix, panel: _Panel) -> None:
@@ -187,7 +188,7 @@ class _Driver:
                 function.call(p.pack_left, self.scratch, *pixels, *strip.plain[:2], *result[:2])
 
     def _words(self, length: Vector) -> Vector:
-        return _blocks(length, self.arithmetic.depth)
+        return blocks_in(length, self.arithmetic.depth)
 
     def _left_at(self, top: Vector, start: Vector) -> Pointer:
         p = self.p
@@ -235,7 +236,7 @@ class _Driver:
         packs = ~lies & (p.right_mode != PACKED_BEFORE)
         with function.when(packs):
             with function.when(count < covered):
-                clear(function, packed, _blocks(length, arithmetic.depth) * stride)
+                clear(function, packed, blocks_in(length, arithmetic.depth) * stride)
             strides = (p.right_depth_stride, p.right_column_stride)
             function.call(p.pack_right, packed, stride, corner, *strides, length, count)
         with function.when(p.widen != 0):
@@ -320,10 +321,6 @@ class _Driver:
         with function.when(p.epilogue == 0):
             target = Matrix(self.result + panel.column, p.result_stride)
             copy_narrow(function, target, sums, panel.rows, panel.count, pads=False)
-
-
-def _blocks(total: Vector, size: Vector | int) -> Vector:
-    return (total + size - 1) // size
 
 
 def product_module(target: Target, arithmetic: Arithmetic) -> Module:

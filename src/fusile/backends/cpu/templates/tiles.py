@@ -69,6 +69,20 @@ def words_per_turn(target: Target) -> int:
     return 4 if target.registers == 32 else 8
 
 
+def _ends_evenly(remaining: Vector) -> Vector:
+    """Whether two middle tiles take these last rows, on a narrow target.
+
+    The lowest tile there has too few sums to hide their latency, and takes as long as a middle one.
+    """
+    return (remaining > ROWS[0]) & (remaining <= 2 * ROWS[1])
+
+
+def last_height(rows: int, target: Target) -> int:
+    """The height of the tile that takes the last of so many rows."""
+    least = ROWS[1] if is_narrow(target) and rows > ROWS[0] else 0
+    return min(height for height in ROWS if height >= max((rows - 1) % ROWS[0] + 1, least))
+
+
 def height_for(rows: int, vectors: int, target: Target) -> int:
     """The tile to have ready for so many rows. A low narrow one gains too little to compile."""
     return rows if vectors == _widths(target)[0] else ROWS[0]
@@ -154,6 +168,8 @@ class _Tile:
             self._store([first + offset for offset in result_offsets], adds)
             done.value = done.value + rows
             again.value = done.value + rows <= limit
+            if rows == ROWS[0] and is_narrow(module.target):
+                again.value &= ~_ends_evenly(limit - done.value)
         function.finish(done.value)
 
     def _multiply(self, panel: Matrix, apart: Vector, words: Vector) -> None:
@@ -273,6 +289,8 @@ def multiply_panel(
     with function.repeat() as again:
         remaining = rows - row.value
         number = sum(((remaining <= height).to(_word) for height in ROWS[1:]), function.integer(0))
+        if is_narrow(function.target):
+            number = select(_ends_evenly(remaining), 1, number)
         walks = (*left.from_row(row.value), *panel[:2], *result.from_row(row.value))
         own = cursor.after(turns_of(row.value, words))
         row.value = row.value + function.call(
@@ -284,5 +302,17 @@ def multiply_panel(
 
 def turns_of(rows: Vector, words: Vector) -> Vector:
     """How many turns of the lookahead :func:`multiply_panel` takes."""
-    turn = words_per_turn(rows.function.target)
-    return (rows + (ROWS[0] - 1)) // ROWS[0] * ((words + (turn - 1)) // turn)
+    return blocks_in(rows, ROWS[0]) * blocks_in(words, words_per_turn(rows.function.target))
+
+
+def blocks_in(count: Vector, size: Vector | int) -> Vector:
+    """How many blocks cover a count. In a driver, nothing else would spare the slow division.
+
+    For a constant size that is no power of two, the count must be under ``2**32 / size``.
+    """
+    last = count + (size - 1)
+    if not isinstance(size, int):
+        return last // size
+    return (
+        last * -(-(1 << 32) // size) >> 32 if size & (size - 1) else last >> size.bit_length() - 1
+    )
