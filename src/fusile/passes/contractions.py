@@ -18,6 +18,8 @@ _SHORT, _TINY, _MANY_CHANNELS = 4, 12, 8
 _PART, _FEW_RESULTS = 1024, 1 << 17
 # The same for a single row times a matrix, and how many elements repay the extra kernel.
 _ROW_PART, _FEW_COLUMNS, _LARGE_MATRIX = 256, 4096, 1 << 18
+# Up to so many columns, the sums of a deeper part still cost little.
+_MANY_COLUMNS = 1 << 14
 _LONG_ROW, _FEW, _FEW_FILTERS = 128, 32, 8
 # So few filters would leave most of a tile's lanes idle.
 _SMALL_GROUPS = (1, 2, 4, 8)
@@ -101,15 +103,16 @@ def _part_for_one_row(matmul: Node) -> int:
     if right.primitive is not p.input_ or right.spec.ndim != 2 or matmul.spec.shape[0] != 1:
         return 0
     depth, columns = right.spec.shape
-    if not isinstance(columns, int) or not _LONG_ROW < columns <= _FEW_COLUMNS:
+    if not isinstance(columns, int) or not _LONG_ROW < columns <= _MANY_COLUMNS:
         return 0
+    most = _ROW_PART if columns <= _FEW_COLUMNS else _PART
     if not isinstance(depth, int):
-        return _ROW_PART
-    if depth < 2 * _ROW_PART or depth * columns < _LARGE_MATRIX:
+        return most if columns <= _FEW_COLUMNS else 0
+    if depth < 2 * most or depth * columns < _LARGE_MATRIX:
         return 0
     # A rest takes one more kernel.
-    even = (part for part in range(_ROW_PART, _ROW_PART // 2, -1) if depth % part == 0)
-    return next(even, _ROW_PART)
+    even = (part for part in range(most, most // 2, -1) if depth % part == 0)
+    return next(even, most)
 
 
 def _axes_to_spread(conv: Node) -> int:

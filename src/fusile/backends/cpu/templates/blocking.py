@@ -41,8 +41,8 @@ _STREAM_START_COLUMNS = 2048
 ROWS_FOR_DOTS = 3
 # Up to so many rows wait for memory, so their tiles have time to widen 16-bit weights themselves.
 ROWS_THAT_WIDEN = 24
-# The sums of a single row stay in the first-level cache.
-_LONGEST_SPAN = 4096
+# The sums of a single row stay in the first-level cache. AMD's cores gain more from whole rows.
+_LONGEST_SPAN, _LONGEST_SPAN_ON_AMD = 1 << 12, 1 << 14
 _RESIDENT_BYTES, _SHALLOW = 72 << 10, 32
 _SMALL_OPERAND_BYTES = 16 << 10
 # Processors with a matrix unit have 2 MiB of second-level cache, for these and a panel.
@@ -281,10 +281,11 @@ def configurer(arithmetic: Arithmetic) -> Callable[[tuple[int, ...], int], Confi
         # Making the list takes longer than a small matrix waits for the last-level cache.
         least = _SMALL_OPERAND_BYTES // (2 if batches * each > _FAR_BYTES else 1)
         is_far = batches * each > _BLOCK_BYTES and each > least
+        span = _LONGEST_SPAN_ON_AMD if host_target().is_amd else _LONGEST_SPAN
         p = p._replace(
             block_rows=rows,
             block_columns=columns,
-            span=min(columns, _LONGEST_SPAN) if p.by_row and lies_in_rows else width,
+            span=min(columns, span) if p.by_row and lies_in_rows else width,
             by_row_stride=p.right_column_stride if lies_in_columns else p.right_depth_stride,
             looks_ahead=is_far and not _is_streamed(p, width) and p.left_mode != DIRECT,
         )

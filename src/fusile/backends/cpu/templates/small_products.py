@@ -115,7 +115,7 @@ class _Kernel:
         self.turns = tiles * -(-form.depth // _WORDS_PER_TURN)
         for first, last, columns in _whole_and_rest(form.columns, width):
             with self.function.loop(first, last, columns) as column:
-                for top, bottom, rows in _even_blocks(form.rows, height):
+                for top, bottom, rows in _whole_and_rest(form.rows, height):
                     with self.function.loop(top, bottom, rows) as row:
                         self._tile(row, rows, column, columns)
 
@@ -160,13 +160,6 @@ def _whole_and_rest(total: int, size: int) -> list[tuple[int, int, int]]:
     """The range of whole blocks, and that of one shorter block, if they are not empty."""
     whole = total - total % size
     ranges = [(0, whole, size), (whole, total, total - whole)]
-    return [each for each in ranges if each[0] < each[1]]
-
-
-def _even_blocks(total: int, size: int) -> list[tuple[int, int, int]]:
-    """The range of blocks of this size, and that of blocks one shorter which make up the total."""
-    whole = total - -total % size * (size - 1)
-    ranges = [(0, whole, size), (whole, total, size - 1)]
     return [each for each in ranges if each[0] < each[1]]
 
 
