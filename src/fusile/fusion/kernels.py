@@ -19,7 +19,7 @@ from fusile.fusion.pairing import pair_choices, separate_pairs
 from fusile.fusion.ranges import narrow_integers
 from fusile.fusion.separating import separate_reductions
 from fusile.fusion.steps import TILE, Nest
-from fusile.fusion.tiling import copy_crossed, tile_transposes
+from fusile.fusion.tiling import copy_crossed, copy_shared, tile_transposes
 from fusile.fusion.unrolling import unroll, unroll_reductions
 from fusile.fusion.vectorizing import Choice, bytes_stored_by, choose_vectors, work_of
 from fusile.ir import DType
@@ -96,7 +96,13 @@ def kernels_for(
     rolled, nest = nest, loops.merge_dense(unroll(nest, SHORT))
     calls = []
     parts = [nest]
-    for divide in (copy_crossed, separate_pairs, separate_reductions, split_reductions):
+    for divide in (
+        copy_crossed,
+        copy_shared,
+        separate_pairs,
+        separate_reductions,
+        split_reductions,
+    ):
         parts = [part for whole in parts for part in divide(whole, tuning, new_slot)]
     for part in parts:
         options = dict.fromkeys(

@@ -9,6 +9,7 @@ from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, Load, Slot, extent
 from fusile.fusion.indices import dense_strides, estimate, offset_of, strides_in
 from fusile.fusion.loops import UNROLLABLE, Tuning, in_chunks, stride_of
+from fusile.fusion.separating import stored_apart
 from fusile.fusion.steps import Nest
 from fusile.ir import DType
 
@@ -45,6 +46,33 @@ def copy_crossed(nest: Nest, tuning: Tuning, new_slot: Callable[[DType, Size], S
     loads_of_copies = {x: Load(x.dtype, (), y.sizes, tag=y.tag) for x, y in copied.items()}
     stores = e.transform(nest.stores, lambda x, _: loads_of_copies.get(x))
     return [*copies.values(), nest._replace(stores=tuple(stores))] if copies else [nest]
+
+
+def copy_shared(nest: Nest, tuning: Tuning, new_slot: Callable[[DType, Size], Slot]) -> list[Nest]:
+    """The nest, after a dense copy of each strided vector that a fold reads again for every row.
+
+    These are the few columns of ``b`` in ``a @ b``. Vectors can then run along the rows of ``a``.
+    """
+    shared: dict[tuple[Symbol, ...], dict[Expr, None]] = {}
+    for fold in (x for x in e.walk(nest.stores) if isinstance(x, e.Reduce)):
+        along, rows = fold.binds[-1], [v for v in nest.variables if v in fold.free]
+        if any(e.variables_of(extent(v)) for v in (*rows, along)) or _are_few([along], tuning):
+            continue
+        loads = [x for x in e.walk([fold]) if type(x) is Load and not x.binds and along in x.free]
+        dense = [x for x in loads if stride_of(x.sizes[0], along) in (1, -1)]
+        for x in loads if any(x.free.issuperset(rows) for x in dense) else ():
+            own, others = ([v for v in rows if (v in x.free) == used] for used in (True, False))
+            if x not in dense and x.free == {*own, along} and not _are_few(others, tuning):
+                shared.setdefault((*own, along), {})[x] = None
+    copies = [stored_apart(list(x), variables, new_slot) for variables, x in shared.items()]
+    copied = {x: load for _, loads in copies for x, load in loads.items()}
+    stores = e.transform(nest.stores, lambda x, _: copied.get(x))
+    return [*(x for x, _ in copies), nest._replace(stores=tuple(stores))] if copies else [nest]
+
+
+def _are_few(variables: Sequence[Symbol], tuning: Tuning) -> bool:
+    count = tuning.known(product(map(extent, variables)))
+    return count is not None and count <= UNROLLABLE
 
 
 def _is_crossed(load: Expr, variables: Sequence[Symbol]) -> bool:

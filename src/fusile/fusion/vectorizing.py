@@ -15,7 +15,7 @@ from fusile.fusion.loops import SHORT, SHORT_ROW, UNROLLABLE, Tuning, stride_of
 from fusile.fusion.schedule import Fold, Loop, Statement, arrange
 from fusile.fusion.steps import Nest
 
-_LOOP_COST, _FOLD_ACROSS_LANES_COST, _TRANSPOSE_COST = 4, 12, 8
+_LOOP_COST, _FOLD_ACROSS_LANES_COST, _TRANSPOSE_COST, _GATHER_COST = 4, 12, 8, 24
 # A dot's step is part of its multiplication. A search compares twice and selects twice.
 _STEP_COSTS: dict[type[Expr], int] = {e.Dot: 0, e.ArgReduce: 5}
 # LLVM takes many seconds for more shuffles than this.
@@ -159,7 +159,8 @@ class _Counter:
             if alike := self.guarded_alike[x.tag, x.sizes[1:]]:
                 shuffles = max(shuffles, 2 * abs(stride) / alike)
             return count * shuffles * (1 if self.lanes == 16 or stride == 1 else 2)
-        return 1.5 * self.lanes * count
+        # AVX2's gathers take about as long as AVX-512's, and on AMD's cores longer.
+        return _GATHER_COST if type(x) is e.Load and self.lanes >= 8 else 1.5 * self.lanes * count
 
 
 def _longest(size: Size) -> int:

@@ -83,6 +83,18 @@ def _is_wide_transpose(matrix: Node) -> bool:
     return matrix.spec.ndim == 2 and (not isinstance(length, int) or length >= _LONG_ROW)
 
 
+def _has_long_rows(matrix: Node) -> bool:
+    """Whether a matrix is a large argument whose rows are best read several at a time."""
+    is_part = matrix.primitive is p.slice_ and matrix.params["steps"] == (1, 1)
+    if (matrix.inputs[0] if is_part else matrix).primitive is not p.input_ or matrix.spec.ndim != 2:
+        return False
+    rows, length = matrix.spec.shape
+    is_large = isinstance(length, int) and length >= _ROW_PART
+    return is_large and (
+        not isinstance(rows, int) or (rows >= _FEW and rows * length >= _LARGE_MATRIX)
+    )
+
+
 def _is_deep(matmul: Node) -> bool:
     """Whether a product has too few results to share among threads, and may have much work."""
     depth, shape = matmul.inputs[0].spec.shape[-1], matmul.spec.shape
@@ -156,6 +168,8 @@ class _Builder:
         if is_float and _has_few_columns(node) and _is_wide_transpose(node.inputs[0]):
             return self._as_few_rows(node)
         (rows, depth), columns = node.inputs[0].spec.shape[-2:], node.spec.shape[-1]
+        if is_float and columns == 1 and _has_long_rows(node.inputs[0]):
+            return self._as_few_rows(node)
         thin = _is_short(columns) and (is_float or _is_short(depth) or _is_short(rows))
         # A matrix this small would spend longer in the driver than in its tile.
         thin |= all(isinstance(size, int) and size <= _TINY for size in (rows, depth, columns))
@@ -173,11 +187,14 @@ class _Builder:
         return x
 
     def _as_few_rows(self, node: Node) -> Node:
-        """``a.T @ b`` as ``(b.T @ a).T``, which reads ``a`` along its long rows."""
-        transposed, columns = node.inputs
-        rows = self.make(p.transpose, columns, axes=(1, 0))
-        product = self._in_parts(self.make(p.matmul, rows, transposed.inputs[0]))
-        return self.make(p.transpose, product, axes=(1, 0))
+        """``a @ b`` as ``(b.T @ a.T).T``, which streams through ``a`` whichever way it lies."""
+        matrix, columns = map(self._transposed, node.inputs)
+        return self._transposed(self._in_parts(self.make(p.matmul, columns, matrix)))
+
+    def _transposed(self, matrix: Node) -> Node:
+        if matrix.primitive is p.transpose and matrix.params["axes"] == (1, 0):
+            return matrix.inputs[0]
+        return self.make(p.transpose, matrix, axes=(1, 0))
 
     def _in_parts(self, node: Node) -> Node:
         """Where it pays, products over stretches of the depth, for threads to share, summed."""
