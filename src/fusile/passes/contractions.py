@@ -13,7 +13,7 @@ from fusile.ir import Graph, Literal, Node, Primitive, dtypes, rewrite
 from fusile.ir import primitives as p
 from fusile.ir.graph import with_inputs
 
-_SHORT, _TINY, _MANY_CHANNELS = 4, 12, 8
+_SHORT, _TINY, _SHALLOW, _MANY_CHANNELS = 4, 12, 16, 8
 # The depth of one part of a deep product, and how many results such a product has at most.
 _PART, _FEW_RESULTS = 1024, 1 << 17
 # The same for a single row times a matrix, and how many elements repay the extra kernel.
@@ -95,6 +95,17 @@ def _has_long_rows(matrix: Node) -> bool:
     )
 
 
+def _is_shallow(matmul: Node) -> bool:
+    """Whether a product has so few terms that its tiles would spend their time on starting."""
+    (*batch, rows, depth), right = matmul.inputs[0].spec.shape, matmul.inputs[1]
+    is_wide = not isinstance(columns := right.spec.shape[-1], int) or columns >= _PART
+    # A batch of narrow ones has a kernel of its own.
+    if _is_short(depth):
+        return is_wide or not batch
+    is_small = isinstance(rows, int) and isinstance(depth, int) and rows <= _FEW
+    return is_wide and is_small and depth <= _SHALLOW and right.primitive is not p.transpose
+
+
 def _is_deep(matmul: Node) -> bool:
     """Whether a product has too few results to share among threads, and may have much work."""
     depth, shape = matmul.inputs[0].spec.shape[-1], matmul.spec.shape
@@ -173,7 +184,7 @@ class _Builder:
         thin = _is_short(columns) and (is_float or _is_short(depth) or _is_short(rows))
         # A matrix this small would spend longer in the driver than in its tile.
         thin |= all(isinstance(size, int) and size <= _TINY for size in (rows, depth, columns))
-        if thin or depth == 1:
+        if thin or depth == 1 or (is_float and _is_shallow(node)):
             return self._matmul(node)
         return self._in_parts(node) if is_float else node
 
