@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from fusile.backends.cpu.builder import Function, Module
 from fusile.backends.cpu.conversions import convert
-from fusile.backends.cpu.memory import Pointer
+from fusile.backends.cpu.memory import LINE_BYTES, Pointer
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.tiles import Matrix
 from fusile.backends.cpu.vectors import Vector
@@ -38,25 +38,20 @@ def copy_run(function: Function, destination: Pointer, source: Pointer, count: V
     in_vectors(function, count, lanes, take)
 
 
-def copy_narrow(
-    function: Function,
-    destination: Matrix,
-    source: Matrix,
-    rows: Vector,
-    columns: Vector,
-    pads: bool,
+def _copy_narrow(
+    function: Function, destination: Matrix, source: Matrix, rows: Vector, columns: Vector
 ) -> None:
-    """Copy short rows, a piece of each at a time. With ``pads``, zeros fill the last vector."""
+    """Copy short rows, a piece of each at a time. Zeros fill the last vector."""
     dtype = destination.start.dtype
     lanes = function.target.lanes(dtype)
 
     def copy(column: Vector, count: int, mask: Vector | None = None) -> None:
         with function.loop(0, rows) as row:
             value = convert((source.from_row(row)[0] + column).load(count, mask), dtype)
-            (destination.from_row(row)[0] + column).store(value, None if pads else mask)
+            (destination.from_row(row)[0] + column).store(value)
 
     # Rows far apart do not stay in the cache, so a piece is a whole line where it can be.
-    line = max(lanes, 64 // dtype.itemsize)
+    line = max(lanes, LINE_BYTES // dtype.itemsize)
     lines, vectors = columns & -line, columns & -lanes
     with function.loop(0, lines, line) as column:
         copy(column, line)
@@ -65,6 +60,34 @@ def copy_narrow(
             copy(column, lanes)
     with function.when(vectors < columns):
         copy(vectors, lanes, function.first_lanes(columns - vectors, lanes))
+
+
+def copy_exactly(destination: Matrix, source: Matrix, rows: Vector, columns: Vector) -> None:
+    """Copy rows and touch nothing beyond them, in a function that is optimised."""
+    function = rows.function
+    if "copy_exactly" not in function.module.functions:
+        _define_copy_exactly(function.module, source.start.dtype)
+    function.call("copy_exactly", *destination[:2], *source[:2], rows, columns)
+
+
+def _define_copy_exactly(module: Module, dtype: DType) -> None:
+    function = module.function("copy_exactly", *[[dtype], _word] * 2, _word, _word)
+    destination, source = Matrix(*function.arguments[:2]), Matrix(*function.arguments[2:4])
+    (rows, columns), lanes = function.arguments[4:], module.target.lanes(dtype)
+
+    def copy(row: Vector, column: Vector | int, count: int) -> None:
+        value = (source.from_row(row)[0] + column).load(count)
+        (destination.from_row(row)[0] + column).store(value)
+
+    # A row's last piece overlaps the one before, which is quicker than a mask.
+    for piece in (lanes >> shift for shift in range(lanes.bit_length())):
+        fits = columns >= piece if piece == lanes else columns & -piece == piece
+        with function.when(fits), function.loop(0, rows) as row:
+            copy(row, 0, piece)
+            if piece == lanes:
+                with function.loop(lanes, columns - lanes, lanes) as column:
+                    copy(row, column, lanes)
+            copy(row, columns - piece, piece)
 
 
 def clear(function: Function, destination: Pointer, count: Vector) -> None:
@@ -90,7 +113,7 @@ def rows_module(target: Target, source_dtype: DType, packed: DType) -> Module:
     is_narrow = columns <= _NARROW_VECTORS * target.lanes(packed)
     with function.when((column_stride == 1) & is_narrow):
         matrices = Matrix(destination, stride), Matrix(source, row_stride)
-        copy_narrow(function, *matrices, rows, columns, pads=True)
+        _copy_narrow(function, *matrices, rows, columns)
     with function.when((column_stride == 1) & ~is_narrow), function.loop(0, rows) as row:
         copy_run(function, destination + row * stride, source + row * row_stride, columns)
     with function.when((column_stride != 1) & (row_stride == 1)):

@@ -15,7 +15,7 @@ from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.lookahead import Lookahead
 from fusile.backends.cpu.templates.multiplier import Multiplier, Operand
-from fusile.backends.cpu.templates.packing import clear, copy_narrow
+from fusile.backends.cpu.templates.packing import clear, copy_exactly
 from fusile.backends.cpu.templates.parameters import (
     batch_offsets,
     load_fields,
@@ -320,7 +320,7 @@ class _Driver:
             )
         with function.when(p.epilogue == 0):
             target = Matrix(self.result + panel.column, p.result_stride)
-            copy_narrow(function, target, sums, panel.rows, panel.count, pads=False)
+            copy_exactly(target, sums, panel.rows, panel.count)
 
 
 def product_module(target: Target, arithmetic: Arithmetic) -> Module:
