@@ -89,10 +89,12 @@ def _has_long_rows(matrix: Node) -> bool:
     if (matrix.inputs[0] if is_part else matrix).primitive is not p.input_ or matrix.spec.ndim != 2:
         return False
     rows, length = matrix.spec.shape
-    is_large = isinstance(length, int) and length >= _ROW_PART
-    return is_large and (
-        not isinstance(rows, int) or (rows >= _FEW and rows * length >= _LARGE_MATRIX)
-    )
+    if not isinstance(length, int) or length < _ROW_PART:
+        return False
+    # An open number of rows may be too few for threads to share.
+    if not isinstance(rows, int):
+        return length <= _MANY_COLUMNS
+    return rows >= _FEW and rows * length >= _LARGE_MATRIX
 
 
 def _is_shallow(matmul: Node) -> bool:

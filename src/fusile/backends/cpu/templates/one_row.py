@@ -17,7 +17,8 @@ from fusile.backends.cpu.templates.parameters import Routine, routine
 from fusile.backends.cpu.vectors import Vector, multiply_add
 from fusile.ir import DType, dtypes
 
-_DOTS = 4
+# How many dot products run together, and after how many steps their sums start anew.
+_DOTS, _DOT_STEPS = 4, 128
 # Enough sums to hide an FMA's latency, and how many rows they take before they start anew.
 _CHAINS, _BLOCK_ROWS = 8, 1024
 _AHEAD_ELEMENTS = 512
@@ -45,16 +46,21 @@ def dots_module(target: Target, dtype: DType) -> Module:
     apart = (count + (_DOTS - 1)) // _DOTS
     with function.loop(0, apart) as first:
         rows = [(first + apart * part).smaller(count - 1) for part in range(_DOTS)]
-        sums = [function.variable(function.constant(0, dtype, lanes)) for _ in rows]
+        zero = function.constant(0, dtype, lanes)
+        totals = [function.variable(zero) for _ in rows]
+        with function.loop(0, length, _DOT_STEPS * lanes) as start:
+            sums = [function.variable(zero) for _ in rows]
 
-        def take(index: Vector, mask: Vector | None) -> None:
-            x = (vector + index).load(lanes, mask)
-            for row, total in zip(rows, sums):
-                line = (matrix + row * stride + index).load(lanes, mask)
-                total.value = multiply_add(x, line, total.value)
+            def take(index: Vector, mask: Vector | None) -> None:
+                x = (vector + start + index).load(lanes, mask)
+                for row, part in zip(rows, sums):
+                    line = (matrix + row * stride + start + index).load(lanes, mask)
+                    part.value = multiply_add(x, line, part.value)
 
-        in_vectors(function, length, lanes, take)
-        for row, total in zip(rows, sums):
+            in_vectors(function, (length - start).smaller(_DOT_STEPS * lanes), lanes, take)
+            for total, part in zip(totals, sums):
+                total.value += part.finish()
+        for row, total in zip(rows, totals):
             (result + row).store(fold_pieces(total.value, 1, Vector.__add__))
     return module
 
