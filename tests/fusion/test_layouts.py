@@ -105,3 +105,25 @@ def test_a_batch_of_small_transposes(sizes, dtype):
     assert len(jitted.program_for(x, y).describe()) == 1
     with checking():
         np.testing.assert_array_equal(jitted(x, y), x[..., ::-1].mT + y, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
+@pytest.mark.parametrize("width", [17, 21, 31, 33, 50, 63])
+def test_short_rows_of_fixed_length_however_they_are_read(width, dtype):
+    functions = [
+        lambda x, picks: np.pad(x, ((0, 0), (1, 0)), mode="reflect")[:, ::-1],
+        lambda x, picks: (x[:, ::-1] + x, (x[:, ::-1] * x).max(axis=1)),
+        lambda x, picks: (x[:, picks], x[:, picks].argmax(axis=1)),
+        lambda x, picks: (np.cumsum(x, axis=1), np.maximum.accumulate(x[:, ::-1], axis=1)),
+        lambda x, picks: np.stack([x, x[:, picks], x + 1], axis=-1),
+        lambda x, picks: x.reshape(-1, width, 3)[..., 1] * x.reshape(-1, width, 3)[..., 2],
+        lambda x, picks: x.reshape(-1, 6, width).mT + 1,
+    ]
+    x = generator.integers(0, 9, (120, width)).astype(dtype)
+    picks = generator.integers(-width, width, width)
+    for function in functions:
+        jitted, before = fx.jit(function), fx.stats().launches
+        for edge in ("start", "end"):
+            with checking(edge):
+                np.testing.assert_equal(jitted(x, picks), function(x, picks))
+        assert fx.stats().launches > before

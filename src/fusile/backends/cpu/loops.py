@@ -129,20 +129,13 @@ class Emitter:
 
     def _vector_loop(self, loop: Loop, start: Vector, stop: Vector) -> None:
         function, count = self.function, extent(loop.variable)
-        lanes, _, dense = widths_of(loop, function.target)
+        lanes, main, dense = widths_of(loop, function.target)
         is_scan = any(type(x) is e.Scan for x in loop.folds)
         is_shared = loop.variable in self.kernel.nest.variables[: self.kernel.parallel]
-        if (
-            isinstance(count, int)
-            and 1 < count <= (8 if loop.is_leaf else 4) * lanes
-            and dense
-            and not is_scan
-            and not is_shared
-        ):
-            # A short row of fixed length is one wide vector under a constant mask.
+        fixed = count if isinstance(count, int) and count > 1 and not is_shared else 0
+        if 0 < fixed <= (8 if loop.is_leaf else 4) * lanes and dense and not is_scan:
             folds_here = loop.adds_to_a_fold or not loop.is_leaf
-            width = max(1 << (count - 1).bit_length(), lanes if folds_here else 2)
-            return self._vector_body(loop, start, width, None if width == count else count)
+            return self._one_vector(loop, start, fixed, lanes if folds_here else 2)
         multiple = dict(self.kernel.multiples).get(loop.variable, 1)
         if (rows := rows_under(loop, self.kernel)) is not None:
             self._band = band = Band(loop, rows)
@@ -154,6 +147,13 @@ class Emitter:
         aligned = (
             self._store_to_align(loop) if multiple < lanes and not isinstance(count, int) else None
         )
+        if not guards and fixed > 0 and multiple < lanes:
+            rest = fixed % main
+            if rest < fixed:
+                self._vector_range(loop, start, function.integer(fixed - rest), main)
+            if rest:
+                self._one_vector(loop, function.integer(fixed - rest), rest, lanes)
+            return
         if not guards and aligned is None:
             return self._vector_range(loop, start, stop, multiple)
         # Between the places where a guard of a pad or a concatenation flips, all lanes agree on it.
@@ -173,6 +173,11 @@ class Emitter:
             done.value, again.value = end, end < stop
         self.position = outer
         done.finish()
+
+    def _one_vector(self, loop: Loop, start: Vector, count: int, least_lanes: int) -> None:
+        """A short row of fixed length, or its end, is one wide vector under a constant mask."""
+        width = max(1 << (count - 1).bit_length(), least_lanes)
+        self._vector_body(loop, start, width, None if width == count else count)
 
     def _store_to_align(self, loop: Loop) -> Expr | None:
         """A store that may bypass the caches, if starting the vectors elsewhere changes no bit."""

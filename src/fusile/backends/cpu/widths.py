@@ -22,7 +22,7 @@ LIGHT_WORK = 12
 class Widths(NamedTuple):
     """The lanes of a loop's tail, and of its main part, which may span several registers.
 
-    ``dense`` says that every access is to consecutive elements, or to one.
+    ``dense`` says that every access is to consecutive elements, or to one. A load may run backward.
     """
 
     tail: int
@@ -50,7 +50,7 @@ def widths_of(loop: Loop, target: Target) -> Widths:
     size = max(min(sizes, default=widest), widest // 2)
     lanes, work = target.vector_bytes // size, sum(map(e.cost, inside)) * widest // size
     dense = all(
-        stride_of(x.sizes[0], variable) in (0, 1)
+        stride_of(x.sizes[0], variable) in ((0, 1, -1) if type(x) is e.Load else (0, 1))
         and not any(variable in y.free for y in x.operands[: len(x.binds)])
         for x in inside
         if type(x) in (e.Load, e.Store)
