@@ -74,6 +74,9 @@ def floor_divide(dividend: Size, divisor: Size) -> Size:
     """``dividend // divisor``, and zero where the divisor is zero."""
     if isinstance(divisor, int) or nonnegative(divisor - 1):
         return index_divide(dividend, divisor)
+    quotient, rest = _split(dividend, divisor)
+    if _below(rest, divisor):  # As inside a loop over the divisor, which shows it to be positive.
+        return quotient
     # `(a * n) // n` is not `a` when `n` is zero, so a divisor that may be zero stays.
     return 0 if dividend == 0 else Call("floordiv", dividend, divisor).dim
 

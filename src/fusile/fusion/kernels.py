@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fusile.dims import Size, Symbol, product
@@ -12,6 +12,7 @@ from fusile.dims.expression import Call, Monomial, from_terms, sorted_terms, ter
 from fusile.fusion import expressions as e
 from fusile.fusion import loops
 from fusile.fusion.chunks import split_reductions
+from fusile.fusion.copying import copy_crossed, copy_flattened, copy_shared
 from fusile.fusion.epilogues import TILE_STRIDE
 from fusile.fusion.expressions import Buffer, Expr, Failure, Slot, extent
 from fusile.fusion.loops import SHORT, SHORT_ROW, UNROLLABLE, Tuning
@@ -19,7 +20,7 @@ from fusile.fusion.pairing import pair_choices, separate_pairs
 from fusile.fusion.ranges import narrow_integers
 from fusile.fusion.separating import separate_reductions
 from fusile.fusion.steps import TILE, Nest
-from fusile.fusion.tiling import copy_crossed, copy_shared, tile_transposes
+from fusile.fusion.tiling import tile_transposes
 from fusile.fusion.unrolling import unroll, unroll_reductions
 from fusile.fusion.vectorizing import Choice, bytes_stored_by, choose_vectors, work_of
 from fusile.ir import DType
@@ -90,9 +91,16 @@ def kernels_for(
         temporaries.append((dtype, loops.revealed(count)))
         return Slot(slots + len(temporaries) - 1, dtype)
 
+    parts = copy_flattened(nest, tuning, new_slot)
+    return [call for part in parts for call in _kernels(part, tuning, new_slot)], temporaries
+
+
+def _kernels(
+    nest: Nest, tuning: Tuning, new_slot: Callable[[DType, Size], Slot]
+) -> list[KernelCall]:
     nest = loops.merge_dense(loops.order_reductions(loops.split_divided(nest)))
     if (tiled := tile_transposes(nest, tuning)) is not nest:
-        return [_parameterized(choose_vectors([tiled], tuning), tuning)], []
+        return [_parameterized(choose_vectors([tiled], tuning), tuning)]
     rolled, nest = nest, loops.merge_dense(unroll(nest, SHORT))
     calls = []
     parts = [nest]
@@ -115,7 +123,7 @@ def kernels_for(
         pairs = pair_choices(rolled if part is nest else part, tuning)
         choice = choose_vectors(list(options) if tiled is part else [tiled], tuning, pairs)
         calls.append(_parameterized(choice, tuning))
-    return calls, temporaries
+    return calls
 
 
 @functools.lru_cache(maxsize=512)

@@ -59,7 +59,7 @@ def _binders(nest: Nest, found: Sequence[Expr]) -> list[tuple[Symbol, ...]]:
     return [nest.variables, *dict.fromkeys(x.binds for x in found if isinstance(x, e.Reduce))]
 
 
-def _fixed(nest: Nest, found: Sequence[Expr]) -> set[Symbol]:
+def fixed_variables(found: Sequence[Expr]) -> set[Symbol]:
     """Variables whose own values matter, so that they can be neither split nor merged."""
     return {v for x in found if type(x) in (e.ArgReduce, e.Scan) for v in x.binds}
 
@@ -90,11 +90,12 @@ def split_divided(nest: Nest) -> Nest:
     """Split variables that addresses divide, as after a reshape, so that the division goes away."""
     for _ in range(8):
         found = e.walk(nest.stores)
-        candidate = next(_divisions(found, _fixed(nest, found)), None)  # type: ignore[call-overload]
+        candidate = next(_divisions(found, fixed_variables(found)), None)  # type: ignore[call-overload]
         if candidate is None:
             break
         variable, outer_extent, inner_extent = candidate
-        outer = Symbol(variable.name + "a", limit=outer_extent)
+        # Around an empty loop none may run, since loads that leave the first could then go astray.
+        outer = Symbol(variable.name + "a", limit=outer_extent * minimum(inner_extent, 1))
         inner = Symbol(variable.name + "b", limit=inner_extent)
         nest = _renumbered(
             nest, [variable], [outer, inner], {variable: outer.dim * inner_extent + inner.dim}
@@ -148,7 +149,7 @@ def merge_dense(nest: Nest) -> Nest:
     """Merge neighbouring variables that every address walks as one, to make loops long."""
     while True:
         found = e.walk(nest.stores)
-        binders, fixed = _binders(nest, found), _fixed(nest, found)
+        binders, fixed = _binders(nest, found), fixed_variables(found)
         neighbours = [list(itertools.pairwise(variables)) for variables in binders]
         for outer, inner in dict.fromkeys(pair for pairs in neighbours for pair in pairs):
             apart = any(

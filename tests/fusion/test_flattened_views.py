@@ -1,0 +1,60 @@
+"""Views whose axes a reshape merges, so that their addresses would need a division."""
+
+import re
+
+import numpy as np
+import pytest
+
+import fusile as fx
+from fusile.runtime.checking import checking
+
+generator = np.random.default_rng(0)
+DIVISION = re.compile(r"= [sf]div <")
+
+
+def run(jitted, *arguments):
+    """The result, once it is clear that kernels gave it and that no vector of addresses divides."""
+    with fx.profile() as report:
+        jitted(*arguments)
+    assert report.kernels
+    assert not any(DIVISION.search(kernel.llvm_ir()) for kernel in report.kernels)
+    with checking():
+        jitted(*arguments)
+        return jitted(*arguments)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.transpose(1, 0, 2).reshape(x.shape[1], -1) * 2,
+        lambda x: x.transpose(1, 0, 2).reshape(x.shape[1], -1).max(axis=1),
+        lambda x: x.T.reshape(-1) + 1,
+        lambda x: x[:, 1:, ::-1].reshape(-1).sum(),
+        lambda x: np.tile(x, (2, 1, 3)),
+        lambda x: np.kron(x[0], x[1, :, :20]),
+        lambda x: np.einsum("ijk,ik->j", x, x[:, 0]),
+        lambda x: x[:, :, 1:].argmax(),
+        lambda x: x.T.argmin(),
+        lambda x: x[:, :, 1:].reshape(x.shape[0], -1).argmax(axis=1),
+        lambda x: np.cumsum(x[:, 1:, 2:]),
+    ],
+)
+def test_fixed_and_open_sizes_alike_need_no_division(function):
+    jitted = fx.jit(function)
+    for shape in [(9, 31, 40), (7, 25, 37), (3, 50, 21)]:
+        x = generator.integers(-99, 99, shape)
+        np.testing.assert_array_equal(run(jitted, x), function(x), strict=True)
+
+
+def test_nothing_is_read_where_the_inner_axis_is_empty():
+    def total(values, repeats, taken):
+        count = repeats.shape[0]
+        repeated = np.broadcast_to(values[:, None], (values.shape[0], count))
+        return repeated.reshape(-1)[: taken.shape[0] * count].sum()
+
+    jitted = fx.jit(total)
+    # With no repeats, the slice may ask for far more values than there are.
+    for sizes in [(9, 5, 4), (19, 6, 7), (3, 0, 100_000)]:
+        arrays = [np.arange(size) for size in sizes]
+        with checking("end"):
+            assert jitted(*arrays) == total(*arrays)
