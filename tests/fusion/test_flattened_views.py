@@ -46,6 +46,17 @@ def test_fixed_and_open_sizes_alike_need_no_division(function):
         np.testing.assert_array_equal(run(jitted, x), function(x), strict=True)
 
 
+def test_patches_of_an_image_of_any_size():
+    def patches(image):
+        height, width = (size // 4 for size in image.shape)
+        return image.reshape(height, 4, width, 4).transpose(0, 2, 1, 3).reshape(-1, 16) * 2
+
+    jitted = fx.jit(patches)
+    for shape in [(40, 200), (36, 140), (8, 404)]:
+        x = generator.integers(-99, 99, shape)
+        np.testing.assert_array_equal(run(jitted, x), patches(x), strict=True)
+
+
 def test_nothing_is_read_where_the_inner_axis_is_empty():
     def total(values, repeats, taken):
         count = repeats.shape[0]

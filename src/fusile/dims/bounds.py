@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from fusile.dims.expression import Atom, Call, Dim, Size, Symbol, linear_in
+from fusile.dims.expression import Atom, Call, Dim, Size, Symbol, linear_in, symbols_of
 
 _PROOF_DEPTH = 8
 
@@ -29,7 +29,7 @@ def _prove(size: Dim, depth: int) -> bool:
         return True
     # Replace one atom by the bound that makes the sum smallest, and prove that instead.
     atoms = {atom for monomial in size.terms for atom in monomial}
-    for atom in sorted(atoms, key=lambda atom: (-len(atom.text), atom.text)):
+    for atom in sorted(atoms, key=_turn_of):
         if isinstance(atom, Symbol) and atom.limit is None:
             continue
         if (parts := linear_in(size, atom)) is None:
@@ -40,6 +40,12 @@ def _prove(size: Dim, depth: int) -> bool:
         if _holds(-slope, depth):
             return _prove_with(atom, slope, rest, rising=False, depth=depth)
     return False
+
+
+def _turn_of(atom: Atom) -> tuple[bool, int, str]:
+    """An atom goes before those that its bounds may hold: a loop's variable before its length."""
+    is_fixed = all(symbol.limit is None for symbol in symbols_of(atom.dim))
+    return is_fixed, -len(atom.text), atom.text
 
 
 def _prove_with(atom: Atom, slope: Size, rest: Size, rising: bool, depth: int) -> bool:
