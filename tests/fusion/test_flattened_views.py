@@ -37,6 +37,12 @@ def run(jitted, *arguments):
         lambda x: x.T.argmin(),
         lambda x: x[:, :, 1:].reshape(x.shape[0], -1).argmax(axis=1),
         lambda x: np.cumsum(x[:, 1:, 2:]),
+        lambda x: np.diff(x[:, :, 1:].ravel()),
+        lambda x: np.roll(x[:, :, 1:], 5),
+        lambda x: x[:, :, 1:].ravel()[-3::-2] * 2,
+        lambda x: x.mT.reshape(x.shape) + x,
+        lambda x: np.concatenate([x[0], x[1, :, :9] * 2], axis=1).argmax(),
+        lambda x: np.triu(x[0], 1).argmin(),
     ],
 )
 def test_fixed_and_open_sizes_alike_need_no_division(function):
@@ -44,6 +50,28 @@ def test_fixed_and_open_sizes_alike_need_no_division(function):
     for shape in [(9, 31, 40), (7, 25, 37), (3, 50, 21)]:
         x = generator.integers(-99, 99, shape)
         np.testing.assert_array_equal(run(jitted, x), function(x), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "float32", "float64"])
+def test_rows_of_any_length_and_the_first_of_equal_extremes(dtype):
+    def function(x):
+        flat = x[:, 1:].ravel()
+        return flat.argmax(), flat.argmin(), flat[3:].sum(), flat[::-3] + 1, np.pad(flat[1:], 9)
+
+    jitted = fx.jit(function)
+    for columns in (50, 2, 3, 4, 8, 9, 17, 33, 1001):
+        x = generator.integers(0, 3, (30_000 // columns, columns)).astype(dtype)
+        if x.dtype.kind == "f" and columns % 2:
+            x[7::2, -1] = np.nan
+        with checking():
+            np.testing.assert_equal(jitted(x), function(x))
+
+
+def test_a_search_over_all_pairs_stores_none_of_them():
+    a, b = generator.standard_normal((2, 2000))
+    start = fx.stats(reset_peak=True).live_bytes
+    assert fx.jit(lambda a, b: abs(a[:, None] - b).argmin())(a, b) == abs(a[:, None] - b).argmin()
+    assert fx.stats().peak_bytes - start < 1 << 20
 
 
 def test_patches_of_an_image_of_any_size():

@@ -9,7 +9,7 @@ from fusile.dims.expression import calls_in
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, Load, Slot, extent
 from fusile.fusion.indices import dense_strides, estimate, offset_of, strides_in
-from fusile.fusion.loops import UNROLLABLE, Tuning, fixed_variables, stride_of
+from fusile.fusion.loops import UNROLLABLE, Tuning, stride_of
 from fusile.fusion.separating import stored_apart
 from fusile.fusion.steps import Nest
 from fusile.fusion.tiling import is_near
@@ -80,18 +80,17 @@ def _is_crossed(load: Expr, variables: Sequence[Symbol]) -> bool:
 def copy_flattened(
     nest: Nest, tuning: Tuning, new_slot: Callable[[DType, Size], Slot]
 ) -> list[Nest]:
-    """The nest, after a copy of each view that a search or a scan takes as one long row.
+    """The nest, after a copy of each view that a scan takes as one long row.
 
-    In ``a[:, 1:].argmax()``, each address needs a division, which a copy's split loops avoid.
+    In ``cumsum(a[:, 1:])``, each address needs a division, which a copy's split loops avoid.
     """
-    found = e.walk(nest.stores)
-    fixed, flattened = fixed_variables(found), []
-    for x in (x for x in found if type(x) is Load and not x.binds and not x.free.isdisjoint(fixed)):
+    found, flattened = e.walk(nest.stores), []
+    scanned = {x.binds[0] for x in found if type(x) is e.Scan}
+    for x in (x for x in found if scanned and type(x) is Load and not x.binds):
         divided = (call.left for call in calls_in(x.sizes[0]) if call.function == "floordiv")
-        along = sorted(x.free & fixed, key=str)
-        variables = (*(v for v in nest.variables if v in x.free - fixed), *along)
+        variables = tuple(v for v in nest.variables if v in x.free)
         count = tuning.known(product(map(extent, variables))) or _MANY_DIVISIONS
-        is_divided = any(not fixed.isdisjoint(e.variables_of(size)) for size in divided)
+        is_divided = any(not scanned.isdisjoint(e.variables_of(size)) for size in divided)
         if is_divided and x.free == set(variables) and count >= _MANY_DIVISIONS:
             flattened.append((variables, x))
     return _after_copies(nest, flattened, new_slot)

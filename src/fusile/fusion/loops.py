@@ -59,7 +59,7 @@ def _binders(nest: Nest, found: Sequence[Expr]) -> list[tuple[Symbol, ...]]:
     return [nest.variables, *dict.fromkeys(x.binds for x in found if isinstance(x, e.Reduce))]
 
 
-def fixed_variables(found: Sequence[Expr]) -> set[Symbol]:
+def _fixed(found: Sequence[Expr]) -> set[Symbol]:
     """Variables whose own values matter, so that they can be neither split nor merged."""
     return {v for x in found if type(x) in (e.ArgReduce, e.Scan) for v in x.binds}
 
@@ -90,7 +90,7 @@ def split_divided(nest: Nest) -> Nest:
     """Split variables that addresses divide, as after a reshape, so that the division goes away."""
     for _ in range(8):
         found = e.walk(nest.stores)
-        candidate = next(_divisions(found, fixed_variables(found)), None)  # type: ignore[call-overload]
+        candidate = next(_divisions(found, _fixed(found)), None)  # type: ignore[call-overload]
         if candidate is None:
             break
         variable, outer_extent, inner_extent = candidate
@@ -149,7 +149,7 @@ def merge_dense(nest: Nest) -> Nest:
     """Merge neighbouring variables that every address walks as one, to make loops long."""
     while True:
         found = e.walk(nest.stores)
-        binders, fixed = _binders(nest, found), fixed_variables(found)
+        binders, fixed = _binders(nest, found), _fixed(found)
         neighbours = [list(itertools.pairwise(variables)) for variables in binders]
         for outer, inner in dict.fromkeys(pair for pairs in neighbours for pair in pairs):
             apart = any(

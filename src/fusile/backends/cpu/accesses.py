@@ -10,7 +10,7 @@ from fusile.backends.cpu.builder import Function
 from fusile.backends.cpu.interleaving import columns_of, rows_of
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.vectors import Vector, join
-from fusile.dims import Size, Symbol, symbols_of
+from fusile.dims import Size, Symbol, product, symbols_of
 from fusile.dims.expression import Call, sorted_terms
 from fusile.fusion.loops import SHORT, stride_of
 from fusile.ir import dtypes
@@ -29,6 +29,8 @@ class Position:
         self.active: Vector | int = 1
         # Guards that have one outcome for the whole of the current range.
         self.settled: dict[Size, Vector] = {}
+        # The same for divisions, each with a symbol that has its value.
+        self.quotients: dict[Call, Symbol] = {}
 
     def at(self, values: dict[Symbol, Vector]) -> Position:
         """A copy in which these symbols have values too."""
@@ -38,10 +40,23 @@ class Position:
 
     def first(self, size: Size) -> Vector:
         """The value of a size expression in the first lane."""
-        return self._evaluate(size, self.values)
+        return self._evaluate(self.steadied(size), self.values)
+
+    def steadied(self, size: Size) -> Size:
+        """A size with a symbol in place of each division that all lanes agree on."""
+
+        def replaced(atom: Any) -> Size:
+            if atom in self.quotients or not isinstance(atom, Call):
+                return self.quotients.get(atom, atom).dim
+            return Call(atom.function, self.steadied(atom.left), self.steadied(atom.right)).dim
+
+        if not self.quotients:
+            return size
+        return sum(number * product(map(replaced, atoms)) for atoms, number in sorted_terms(size))
 
     def each(self, size: Size) -> Vector:
         """The value of a size expression in each lane; a scalar if they are all the same."""
+        size = self.steadied(size)
         if self.lane not in symbols_of(size):
             return self.first(size)
         counting = self.function.constants(range(self.lanes), dtypes.int64)
@@ -76,6 +91,7 @@ class Position:
 
     def stride(self, address: Size) -> Size | None:
         """How far an address moves from lane to lane, or None if that varies."""
+        address = self.steadied(address)
         if any(self.values[symbol].lanes > 1 for symbol in symbols_of(address)):
             return None
         return 0 if self.lane is None else stride_of(address, self.lane)

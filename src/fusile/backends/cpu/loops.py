@@ -18,6 +18,7 @@ from fusile.backends.cpu.conversions import convert
 from fusile.backends.cpu.inline import builtin_emitter
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.prefetching import Prefetcher
+from fusile.backends.cpu.stretches import Stretches
 from fusile.backends.cpu.vectors import Vector, select
 from fusile.backends.cpu.widths import MOST_LANES, widths_of
 from fusile.dims import Size, Symbol, symbols_of
@@ -143,28 +144,23 @@ class Emitter:
                 self._vector_range(loop, band.first, band.last, multiple)
             self._band, self.has_bands = None, True
             return
-        guards = [] if is_scan else _lane_guards(loop)
+        stretches = Stretches(loop)
         aligned = (
             self._store_to_align(loop) if multiple < lanes and not isinstance(count, int) else None
         )
-        if not guards and fixed > 0 and multiple < lanes:
+        if not stretches and fixed > 0 and multiple < lanes:
             rest = fixed % main
             if rest < fixed:
                 self._vector_range(loop, start, function.integer(fixed - rest), main)
             if rest:
                 self._one_vector(loop, function.integer(fixed - rest), rest, lanes)
             return
-        if not guards and aligned is None:
+        if not stretches and aligned is None:
             return self._vector_range(loop, start, stop, multiple)
-        # Between the places where a guard of a pad or a concatenation flips, all lanes agree on it.
         outer, done = self.position, function.variable(start)
         with function.repeat() as again:
-            self.position, end = outer.at({loop.variable: done.value}), stop
-            self.position.settled = {guard: self.position.first(guard) >= 0 for guard in guards}
-            for guard in guards:
-                slack = self.position.first(guard)
-                distance = -slack if stride_of(guard, loop.variable) == 1 else slack + 1
-                end = select(distance > 0, (done.value + distance).smaller(end), end)
+            self.position = outer.at({loop.variable: done.value})
+            end = stretches.settle(self.position, stop)
             if aligned is not None:
                 place = self.bases[aligned.tag] + self.position.first(aligned.sizes[0])
                 head = self.bypass.head(aligned.tag, place, end - done.value)
@@ -350,14 +346,3 @@ class Emitter:
 
     def _tileload(self, x: Expr) -> Vector:
         return self.position.load(self.values[x.operands[0]], x.sizes[0])
-
-
-def _lane_guards(loop: Loop) -> list[Size]:
-    """The guards in a loop that flip once along it."""
-    guards = (
-        guard
-        for x in loop.body
-        if isinstance(x, e.Load | e.Inside) and loop.is_leaf
-        for guard in x.sizes[type(x) is e.Load :]
-    )
-    return [guard for guard in dict.fromkeys(guards) if stride_of(guard, loop.variable) in (1, -1)]

@@ -1,0 +1,67 @@
+"""Cutting a vector loop into stretches in which all lanes agree on its guards and quotients.
+
+The guard of a pad or a concatenation flips once along a loop. The quotient in the address of a
+flattened view changes once for each row. Between such places, loads are plain and consecutive.
+"""
+
+from __future__ import annotations
+
+from fusile.backends.cpu.accesses import Position
+from fusile.backends.cpu.vectors import Vector, select
+from fusile.dims import Size, Symbol, symbols_of
+from fusile.dims.expression import Call, calls_in
+from fusile.fusion import expressions as e
+from fusile.fusion.expressions import Expr
+from fusile.fusion.loops import stride_of
+from fusile.fusion.schedule import Loop
+
+# Stretches that are known to be shorter would take longer than a division in each lane.
+_SHORTEST = 6
+
+
+class Stretches:
+    """What changes only now and then along a loop."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.variable = loop.variable
+        body = [x for x in loop.body if isinstance(x, Expr)] if loop.is_leaf else []
+        body = [] if any(type(x) is e.Scan for x in loop.folds) else body
+        guarded = (x for x in body if isinstance(x, e.Load | e.Inside))
+        guards = (guard for x in guarded for guard in x.sizes[type(x) is e.Load :])
+        self._guards = list(dict.fromkeys(guards))
+        calls = (call for x in body if not x.binds for size in x.sizes for call in calls_in(size))
+        self._steps = {call: step for call in calls if (step := self._step_of(call))}
+
+    def __bool__(self) -> bool:
+        """Whether the loop may have more than one stretch."""
+        return bool(self._steps) or any(map(self._flips_once, self._guards))
+
+    def _flips_once(self, guard: Size) -> bool:
+        return stride_of(guard, self.variable) in (1, -1)
+
+    def _step_of(self, call: Call) -> int:
+        """How far the dividend moves from lane to lane, if its quotient seldom changes."""
+        step = stride_of(call.left, self.variable)
+        is_plain = call.function == "floordiv" and self.variable not in symbols_of(call.right)
+        if not is_plain or not isinstance(step, int):
+            return 0
+        return 0 if isinstance(call.right, int) and call.right < _SHORTEST * abs(step) else step
+
+    def settle(self, position: Position, stop: Vector) -> Vector:
+        """Tell a position what holds from its place on, and return where that ends."""
+        start, end = position.values[self.variable], stop
+        position.quotients = {}
+        for number, (call, step) in enumerate(self._steps.items()):
+            quotient, divisor = position.first(call.dim), position.first(call.right).larger(1)
+            rest = position.first(call.left) - quotient * divisor
+            room = divisor - 1 - rest if step > 0 else rest
+            end = end.smaller(start + room // abs(step) + 1)
+            position.quotients[call] = symbol = Symbol(f"quotient{number}", signed=True)
+            position.values[symbol] = quotient
+        guards = {guard: position.steadied(guard) for guard in self._guards}
+        slacks = {x: position.first(x) for x, steady in guards.items() if self._flips_once(steady)}
+        position.settled = {guard: slack >= 0 for guard, slack in slacks.items()}
+        for guard, slack in slacks.items():
+            distance = -slack if stride_of(guards[guard], self.variable) == 1 else slack + 1
+            end = select(distance > 0, (start + distance).smaller(end), end)
+        return end
