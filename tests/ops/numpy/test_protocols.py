@@ -122,6 +122,7 @@ BAD_CALLS = """
     np.gradient(v[:1]); np.partition(v, 3); np.diag(m[None]); np.block([[v], v]); np.cov(m[None])
     np.linalg.norm(m, 3); np.linalg.inv(m); np.linalg.solve(m[:3], v[:2]); np.cross(m.T, m.T)
     np.fft.fft(v, 0); np.fft.rfft(v * 1j); np.fft.fft(v, norm="no"); np.dot(m, m)
+    np.resize(v, (-1, 2))
 """
 
 

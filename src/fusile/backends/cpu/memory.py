@@ -105,12 +105,16 @@ class Pointer:
                 done = count & -2 * size
                 (self + done).store(value.shuffle(range(done, done + size)))
             return
-        staging = function.stack(self.dtype, value.lanes)
-        staging.store(value)
-        for size in sizes:
-            with function.when(count & size != 0):
-                start = count & -2 * size
-                (self + start).store((staging + start).load(size))
+        with function.when(count >= value.lanes):
+            self.store(value)
+        with function.when(count < value.lanes):
+            for size in sizes[1:]:
+                low, high = value.split(size)
+                rest = function.variable(low)
+                with function.when(count & size != 0):
+                    (self + (count & -2 * size)).store(low)
+                    rest.value = high
+                value = rest.finish()
 
     def _load_by_lane(self, lanes: int, mask: Vector) -> Vector:
         """A masked load for a target that has none. Within a page, reading more is harmless."""

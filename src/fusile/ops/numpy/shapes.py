@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from fusile import ops as xp
 from fusile.lazy.array import Array
 from fusile.ops import norms
-from fusile.ops.arguments import as_tuple
+from fusile.ops.arguments import as_tuple, shape_of
 from fusile.ops.data_types import copy_of
 from fusile.ops.manipulation import flattened, swapaxes
 from fusile.ops.numpy.registry import axes_of, implements, only_default, same_in_namespace
@@ -136,9 +136,12 @@ implements(np.diagflat)(lambda v, k=0: _diag(flattened(v), k))
 @implements(np.resize)
 def _resize(a: Array, new_shape: Any) -> Array:
     shape = as_tuple(new_shape)
+    shape_of("resize", shape)
     if a.size == 0:
         return xp.zeros(shape, dtype=a.dtype)
-    return copy_of(xp.reshape(flattened(a)[xp.arange(math.prod(shape)) % a.size], shape))
+    total = math.prod(shape)
+    repeated = xp.tile(flattened(a), ((total + a.size - 1) // a.size,))
+    return copy_of(xp.reshape(repeated[:total], shape))
 
 
 @implements(np.apply_along_axis, arrays=0)
