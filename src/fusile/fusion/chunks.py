@@ -11,13 +11,19 @@ from fusile.dims import Size, Symbol, product
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, Load, Slot, Store, extent
 from fusile.fusion.indices import TYPICAL_SIZE, dense_strides, estimate, offset_of
-from fusile.fusion.loops import FEW_ROWS, SHORT_ROW, UNROLLABLE, Tuning, in_chunks, stride_of
+from fusile.fusion.loops import (
+    FEW_ROWS,
+    SHORT_ROW,
+    SHORT_SUM,
+    UNROLLABLE,
+    Tuning,
+    in_chunks,
+    stride_of,
+)
 from fusile.fusion.steps import Nest
 from fusile.ir import DType, dtypes, primitives, topological_order
 
 _ROW_CHUNK = 1 << 13
-# So many floats are summed in their own precision.
-_SHORT_SUM = 64
 # A run this short ends before prefetching helps, but a core can follow so many that go on.
 _SHORT_RUN_BYTES, _RUNS_AT_ONCE = 1024, 20
 
@@ -53,7 +59,7 @@ def split_reductions(
 
     for x in reductions:
         [body] = e.with_values(x.operands, {first: value})
-        tag = (x.tag[0], size > _SHORT_SUM or bool(others))
+        tag = (x.tag[0], size > SHORT_SUM or bool(others))
         folded = partial(e.Reduce(body.dtype, (body,), (), (within, *others), tag))
         replacements[x] = type(x)(x.dtype, (folded,), (), (chunk,), x.tag)
         if type(x) is e.ArgReduce:
@@ -126,7 +132,7 @@ def chunk_size(nest: Nest, reductions: Sequence[Expr], tuning: Tuning) -> int | 
     # Few enough rows for the prefetchers to follow, unless rows are so narrow that they are one.
     width = tuning.known(extent(nest.variables[-1])) or 1 << 20
     # Rows of a few vectors go best in sums that are too short to need a double.
-    height = 32 if width > 128 else _SHORT_SUM if UNROLLABLE < width <= SHORT_ROW else 512
+    height = 32 if width > 128 else SHORT_SUM if UNROLLABLE < width <= SHORT_ROW else 512
     return max(height // others, 1)
 
 

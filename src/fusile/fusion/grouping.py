@@ -179,6 +179,8 @@ class Grouping:
             return True
         if any(use.group.cost > KERNEL_LIMIT for use in uses):
             return False
+        if primitive is p.pad and any(map(self._is_in_large_windows, uses)):
+            return False
         repeats = any(needed_prefix(use, path) is None for use in uses for path in uses[use])
         if primitive in _REDUCTIONS or primitive is p.gather:
             if len(uses) > 1 or repeats:
@@ -198,6 +200,13 @@ class Grouping:
             return work <= _CHEAP and len(reads) <= 1
         work += primitive is p.pad  # Each use has its own conditions, too.
         return work <= _CHEAP // 2 if repeats else work * (len(uses) - 1) <= 3 * _CHEAP
+
+    def _is_in_large_windows(self, use: Use) -> bool:
+        """Whether a fold reads each element so often that a pad's conditions would cost most."""
+        taps = {v for x in use.position for v in variables_of(x)} - set(use.group.variables)
+        overlaps = any(taps & set(variables_of(x)) for x in use.position if not is_injective((x,)))
+        count = self.tuning.known(product(map(extent, taps))) if overlaps else 1
+        return count is None or count > UNROLLABLE
 
     def _may_nest(self, node: Node, use: Use, path: Path) -> bool:
         group = use.group

@@ -15,10 +15,11 @@ from fusile.fusion.chunks import split_reductions
 from fusile.fusion.copying import copy_crossed, copy_flattened, copy_shared
 from fusile.fusion.epilogues import TILE_STRIDE
 from fusile.fusion.expressions import Buffer, Expr, Failure, Slot, extent
-from fusile.fusion.loops import SHORT, SHORT_ROW, UNROLLABLE, Tuning
+from fusile.fusion.loops import SHORT, SHORT_ROW, SHORT_SUM, UNROLLABLE, Tuning
 from fusile.fusion.pairing import pair_choices, separate_pairs
 from fusile.fusion.ranges import narrow_integers
 from fusile.fusion.separating import separate_reductions
+from fusile.fusion.sliding import sliding_choice
 from fusile.fusion.steps import TILE, Nest
 from fusile.fusion.tiling import tile_transposes
 from fusile.fusion.unrolling import unroll, unroll_reductions
@@ -101,6 +102,8 @@ def _kernels(
     nest = loops.merge_dense(loops.order_reductions(loops.split_divided(nest)))
     if (tiled := tile_transposes(nest, tuning)) is not nest:
         return [_parameterized(choose_vectors([tiled], tuning), tuning)]
+    if (sliding := sliding_choice(nest, tuning)) is not None:
+        return [_parameterized(sliding, tuning)]
     rolled, nest = nest, loops.merge_dense(unroll(nest, SHORT))
     calls = []
     parts = [nest]
@@ -209,7 +212,7 @@ class _Renamer:
             tag = self.slots.setdefault(tag, Slot(len(self.slots), tag.dtype))
         elif type(x) is e.Reduce:
             count = self.tuning.known(product(map(extent, x.binds)))
-            tag = (tag[0], tag[1] and (count is None or count > 64))
+            tag = (tag[0], tag[1] and (count is None or count > SHORT_SUM))
         literal_up_to = SHORT_ROW if self.tuning.specialize else UNROLLABLE
         if type(x) is e.Checked:
             is_narrow = self.tuning.specialize and x.operands[0].dtype.itemsize <= 4

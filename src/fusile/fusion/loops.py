@@ -27,6 +27,8 @@ from fusile.fusion.steps import Nest
 SHORT, UNROLLABLE = 4, 16
 # A row up to this long is a few vectors, with no loop of its own.
 SHORT_ROW = 64
+# So many floats are summed in their own precision.
+SHORT_SUM = 64
 # With fewer rows than this, rows alone cannot keep the threads evenly busy.
 FEW_ROWS = 8
 _HIDDEN = "#"

@@ -15,7 +15,7 @@ from fusile.fusion import expressions as e
 from fusile.fusion.chunks import outermost_reductions
 from fusile.fusion.expressions import Expr, Load, Slot, extent
 from fusile.fusion.indices import TYPICAL_SIZE, strides_in
-from fusile.fusion.loops import FEW_ROWS, SHORT, Tuning, hidden, in_chunks, stride_of
+from fusile.fusion.loops import FEW_ROWS, SHORT, SHORT_SUM, Tuning, hidden, in_chunks, stride_of
 from fusile.fusion.separating import stored_apart
 from fusile.fusion.steps import Nest
 from fusile.fusion.unrolling import written_out
@@ -27,8 +27,6 @@ _PANEL_BYTES, _MOST_PANEL_ROWS, _REGISTERS = 1 << 15, 4096, 4
 _ALIGNED = 16
 # A task has so many partners, since each task may have to transpose its panel again.
 _PARTNERS, _FEW_PARTNERS = 32, 1024
-# So many terms of a long sum are added in float32.
-_SHORT_SUM = 64
 _LIGHT_WORK, _MUCH_WORK = 16, 1 << 16
 
 
@@ -130,7 +128,7 @@ def _in_panels(nest: Nest, pairing: _Pairing, tuning: Tuning) -> Choice | None:
         if x in pairing.folds:
             if (tuning.known(extent(x.binds[0])) or SHORT + 1) <= SHORT:
                 return written_out(x, operands, SHORT)
-            return _in_short_sums(x, operands[0], tuning)
+            return in_short_sums(x, operands[0], tuning)
         depth = pairing.loads.get(x)
         if depth is None or (stride := stride_of(x.sizes[0], lane)) in (1, None):
             return None
@@ -205,18 +203,18 @@ def _several_at_once(
     return step, copies
 
 
-def _in_short_sums(fold: Expr, term: Expr, tuning: Tuning) -> Expr | None:
+def in_short_sums(fold: Expr, term: Expr, tuning: Tuning) -> Expr | None:
     """A sum of floats whose steps are few instructions: no widening, and one for each product."""
     if type(fold) is not e.Reduce or fold.tag[0] != "add" or fold.dtype.kind != "f":
         return None
     is_product = type(term) is e.Apply and term.tag == (primitives.multiply, (), None)
     [depth], kind = fold.binds, e.Dot if is_product else e.Reduce
-    length = tuning.known(extent(depth)) or _SHORT_SUM + 1
+    length = tuning.known(extent(depth)) or SHORT_SUM + 1
     if dtypes.is_half(fold.dtype):
         return None
-    if length <= _SHORT_SUM or fold.dtype != dtypes.float32:
+    if length <= SHORT_SUM or fold.dtype != dtypes.float32:
         return kind(fold.dtype, (term,), (), fold.binds, ("add", False))
-    chunk, within, value = in_chunks(depth, _SHORT_SUM, tuning)
+    chunk, within, value = in_chunks(depth, SHORT_SUM, tuning)
     terms = tuple(e.with_values([term], {depth: value}))
     part = kind(fold.dtype, terms, (), (within,), ("add", False))
     return e.Reduce(fold.dtype, (part,), (), (chunk,), fold.tag)

@@ -155,6 +155,13 @@ def _axes_to_spread(conv: Node) -> int:
     return axes if filters > max(shape[0], _SHORT) else 0
 
 
+def _is_plain_filter(conv: Node) -> bool:
+    """Whether a convolution has so few filters and channels that vectors go along the pixels."""
+    filters, channels = conv.inputs[1].spec.shape[:2]
+    is_thin = _is_short(filters) and isinstance(channels, int) and channels < _MANY_CHANNELS
+    return is_thin and conv.params["groups"] == 1 and conv.params["strides"][-1] == 1
+
+
 class _Builder:
     def __init__(self, node: Node) -> None:
         self.source = node.source
@@ -171,6 +178,8 @@ class _Builder:
             (filters, inputs, *_), groups = node.inputs[1].spec.shape, node.params["groups"]
             if is_float and (axes := _axes_to_spread(node)):
                 return self._spread(node, axes)
+            if is_float and _is_plain_filter(node):
+                return self._conv(node)
             if has_tiles and (inputs != 1 or groups == 1) and (is_float or not _is_short(filters)):
                 return node
             # With few channels, vectors do better along the pixels.

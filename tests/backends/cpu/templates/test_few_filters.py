@@ -41,6 +41,8 @@ def test_tiles_that_read_the_input_where_it_lies(seed):
         "dilation": [*(choose([1, 2]) for _ in window[1:]), 1],
         "groups": 1,
     }
+    # Without a stride, up to four filters are a fused sum.
+    filters = max(filters, 5) if options["stride"][-1] == 1 else filters
     weight, is_constant, has_epilogue = (
         whole_numbers(seed, (filters, channels, *window), dtype),
         seed % 2,
