@@ -54,6 +54,13 @@ def test_only_large_windows_have_their_pad_stored():
     assert len(kinds(jitted, *whole_numbers("f4", 1000, 5))) == 1
 
 
+def test_large_windows_at_a_stride_have_their_pad_stored_too():
+    jitted = fx.jit(lambda x, w: nn.conv(x, w, padding=4, stride=2))
+    x, w = whole_numbers("f4", (2, 1, 40, 50), (1, 1, 9, 9))
+    np.testing.assert_array_equal(checked(jitted, x, w), filtered(x, w, 4, 1)[..., ::2, ::2])
+    assert len(kinds(jitted, x, w)) == 2
+
+
 def test_a_long_kernel_does_not_drift():
     a, v = np.full(50_100, 0.1, np.float32), np.ones(50_000, np.float32)
     result = checked(fx.jit(lambda a, v: np.convolve(a, v, "valid")), a, v)
@@ -67,7 +74,7 @@ def test_a_long_kernel_does_not_drift():
 )
 def test_a_few_filters_of_a_few_channels(weight, padding, dilation, dtype):
     jitted = fx.jit(lambda x, w: nn.conv(x, w, padding=padding, dilation=dilation))
-    for batch, *size in [(2, 11, 101), (3, 12, 70), (2, 9, 9)]:
+    for batch, *size in [(2, 11, 101), (3, 12, 70), (3, 10, 28), (2, 9, 9)]:
         x, w = whole_numbers(dtype, (batch, weight[1], *size), weight)
         x[0, 0, 4, 5] = np.nan
         np.testing.assert_array_equal(checked(jitted, x, w), filtered(x, w, padding, dilation))

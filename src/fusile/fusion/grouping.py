@@ -204,7 +204,10 @@ class Grouping:
     def _is_in_large_windows(self, use: Use) -> bool:
         """Whether a fold reads each element so often that a pad's conditions would cost most."""
         taps = {v for x in use.position for v in variables_of(x)} - set(use.group.variables)
-        overlaps = any(taps & set(variables_of(x)) for x in use.position if not is_injective((x,)))
+        # Along a window's axis, an index adds a tap to the window's own place.
+        sums = [x for x in use.position if len(set(variables_of(x))) > 1]
+        windows = [x for x in sums if taps.intersection(variables_of(x))]
+        overlaps = windows and not any(is_injective((x,)) for x in windows)
         count = self.tuning.known(product(map(extent, taps))) if overlaps else 1
         return count is None or count > UNROLLABLE
 

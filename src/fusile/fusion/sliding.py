@@ -15,15 +15,18 @@ from fusile.fusion.steps import Nest
 from fusile.fusion.vectorizing import Choice, parallel_depth
 from fusile.ir import dtypes, primitives
 
+# A shorter row has too few vectors to hide the latency of its sums.
+_SHORTEST_ROW = 12
+
 
 def sliding_choice(nest: Nest, tuning: Tuning) -> Choice | None:
-    """The way to run a nest whose folds are all such sums, of many terms, along long rows."""
+    """The way to run a nest whose folds are all such sums, of many terms."""
     folds = [x for x in e.walk(nest.stores) if isinstance(x, e.Reduce | e.Scan)]
     if not folds or not 0 < parallel_depth(nest) == len(nest.variables):
         return None
     lane = nest.variables[-1]
-    is_long = (tuning.known(extent(lane)) or SHORT_ROW + 1) > SHORT_ROW
-    if not is_long or not all(_slides(x, lane, tuning) for x in folds):
+    length = tuning.known(extent(lane)) or SHORT_ROW + 1
+    if length < _SHORTEST_ROW or not all(_slides(x, lane, tuning) for x in folds):
         return None
 
     def replace(x: Expr, operands: list[Expr]) -> Expr | None:
@@ -38,7 +41,9 @@ def sliding_choice(nest: Nest, tuning: Tuning) -> Choice | None:
         return e.Reduce(x.dtype, (total,), (), tuple(outer), x.tag) if outer else total
 
     stores = tuple(e.transform(nest.stores, replace))
-    return Choice(nest._replace(stores=stores), len(nest.variables), lane)
+    # Threads do not split a short row, if there are rows to share instead.
+    parallel = max(len(nest.variables) - (length <= SHORT_ROW), 1)
+    return Choice(nest._replace(stores=stores), parallel, lane)
 
 
 def _slides(fold: Expr, lane: Symbol, tuning: Tuning) -> bool:

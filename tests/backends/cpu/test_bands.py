@@ -46,6 +46,16 @@ def test_folds_match_numpy(name, dtype, banded):
     assert banded
 
 
+@pytest.mark.parametrize("columns", [40, 48, 72, 80, 200, 4104])
+@pytest.mark.parametrize("name", FOLDS)
+def test_whole_vectors_that_do_not_fill_the_last_step(name, columns):
+    x = generator.integers(-50, 50, (2, 150, columns)).astype(np.float32)
+    before = fx.stats().launches
+    with checking():
+        np.testing.assert_array_equal(fx.jit(FOLDS[name])(x), FOLDS[name](x), strict=True)
+    assert fx.stats().launches > before
+
+
 def test_a_fold_over_axes_on_both_sides_of_a_kept_one(banded):
     jitted = fx.jit(lambda x: x.sum(axis=(0, 2)))
     for shape in [(30, 7, 45, 130), (40, 2, 3, 2100), (13, 3, 0, 70), (3, 2, 300, 17)]:

@@ -148,7 +148,7 @@ class Emitter:
         aligned = (
             self._store_to_align(loop) if multiple < lanes and not isinstance(count, int) else None
         )
-        if not stretches and fixed > 0 and multiple < lanes:
+        if not stretches and fixed > 0 and multiple < main:
             rest = fixed % main
             if rest < fixed:
                 self._vector_range(loop, start, function.integer(fixed - rest), main)
@@ -187,16 +187,20 @@ class Emitter:
         function = self.function
         lanes, width, dense = widths_of(loop, function.target)
         has_tail = multiple < lanes
-        width = width if has_tail else min(width, multiple)
-        # With cheap masks, one masked loop is as fast as a main part and a tail, and half the code.
-        if not (has_tail and width == lanes and dense and "avx512bw" in function.target.features):
-            end = stop - ((stop - start) & (width - 1)) if has_tail else stop
+        if has_tail:
+            # With cheap masks, one masked loop is as fast as two loops, and half the code.
+            has_main = not (width == lanes and dense and "avx512bw" in function.target.features)
+        else:
+            # Folds inside need the whole width to hide their latency.
+            has_main = multiple < width and not loop.is_leaf
+        if has_main:
+            end = stop - ((stop - start) & (width - 1))
             with function.loop(start, end, width) as index:
                 self._vector_body(loop, index, width, None)
             start = end
-        if has_tail:
-            with function.loop(start, stop, lanes) as index:
-                self._vector_body(loop, index, lanes, stop - index)
+        step = lanes if has_tail else min(width, multiple)
+        with function.loop(start, stop, step) as index:
+            self._vector_body(loop, index, step, stop - index if has_tail else None)
 
     def _vector_body(
         self, loop: Loop, index: Vector, lanes: int, remaining: Vector | int | None
