@@ -60,9 +60,7 @@ def packed_weights(
 
     def pack() -> np.ndarray:
         view = strided_view(weights.array, *layout)
-        # The axes of a window may have to be merged, and the pool has pages for that copy.
-        view = (buffers.dense(view) if view.ndim > 3 else view).reshape(matrices)
-        panels = _pack(view.swapaxes(1, 2), arithmetic, width)
+        panels = _pack_view(view, matrices, arithmetic, width)
         return (
             narrowed(panels) if narrows and is_large and panels.dtype == dtypes.float32 else panels
         )
@@ -91,6 +89,23 @@ def _covers(layout: tuple[Any, Any, Any], shape: tuple[int, ...]) -> bool:
             return False
         step *= size
     return step == math.prod(shape)
+
+
+def _pack_view(
+    view: np.ndarray, matrices: tuple[int, int, int], arithmetic: Arithmetic, width: int
+) -> np.ndarray:
+    """Like :func:`_pack`, for any view whose elements in row-major order are ``matrices``."""
+    filters = np.moveaxis(view, -1, 1)
+    is_window = view.size > 0 and view[0].size == matrices[2] > view.shape[-1]
+    if arithmetic.depth > 1 or not is_window or not filters.flags.c_contiguous:
+        # Axes may have to be merged, and the pool has pages for that copy.
+        view = buffers.dense(view) if view.ndim > 3 else view
+        return _pack(view.reshape(matrices).swapaxes(1, 2), arithmetic, width)
+    # Filters lie by channel, and are read by tap. Once they are packed, whole rows trade places.
+    panels = _pack(filters.reshape(matrices).swapaxes(1, 2), arithmetic, width)
+    for panel in panels.reshape(-1, view.shape[-1], matrices[2] // view.shape[-1], width):
+        panel.reshape(-1)[:] = panel.swapaxes(0, 1).reshape(-1)
+    return panels
 
 
 def _pack(matrices: np.ndarray, arithmetic: Arithmetic, width: int) -> np.ndarray:

@@ -96,6 +96,7 @@ def _as_repair(configure: _Configure) -> _Configure:
 
 def transformed_constant(step: TemplateStep) -> Literal:
     """The weights of the 16 products, made from the panels of the direct convolution."""
+    routine(winograd_module, _ARITHMETIC.total)  # It can compile meanwhile.
     taps, width = packed_constant(step), _ARITHMETIC.panel_columns(host_target())
     assert taps is not None
     shape: Any = (taps.shape[1], 3, 3, step.operands[0].shape[1], -1)
