@@ -25,6 +25,8 @@ class Target(NamedTuple):
     features: frozenset[str]
     # AMD's caches want other prefetches, stores and blocks than Intel's.
     is_amd: bool = False
+    # From Zen 5 on.
+    is_late_zen: bool = False
 
     @property
     def is_x86(self) -> bool:
@@ -95,12 +97,13 @@ def host_target() -> Target:
     present = {name for name, enabled in llvm.get_host_cpu_features().items() if enabled}
     levels = [level for level, features in LEVELS.items() if present.issuperset(features)]
     is_amd = "sse4a" in present
+    tuning = (is_amd, is_amd and "avx512vp2intersect" in present)
     if wanted in (None, "", "native"):
         extras = present.intersection(_EXTRAS.get(levels[-1], ()))
-        return Target(triple, levels[-1], frozenset(LEVELS[levels[-1]]) | extras, is_amd)
+        return Target(triple, levels[-1], frozenset(LEVELS[levels[-1]]) | extras, *tuning)
     if wanted not in levels:
         raise ValueError(
             f"FUSILE_TARGET={wanted} is not a level that this processor runs; "
             f"unset it, or use one of {', '.join(levels)}"
         )
-    return Target(triple, wanted, frozenset(LEVELS[wanted]), is_amd)
+    return Target(triple, wanted, frozenset(LEVELS[wanted]), *tuning)

@@ -30,8 +30,13 @@ def _streams(target: Target) -> tuple[int, int]:
     No power of two, or the streams of such a matrix would all fall into the same cache sets.
     """
     if target.is_amd:
-        return 7 if target.is_early_zen else 5, 0
+        return 5 if _fetches_next_rows(target) else 7, 0
     return (6, 512) if target.has_amx else (10, 256)
+
+
+def _fetches_next_rows(target: Target) -> bool:
+    """Only a Zen 4 gains from that. The cores before and after it do better by themselves."""
+    return target.is_amd and not (target.is_early_zen or target.is_late_zen)
 
 
 def _routine(module: Module, dtype: DType, stored: DType) -> Function:
@@ -81,7 +86,7 @@ def combination_module(target: Target, dtype: DType, stored: DType) -> Module:
             for weight, start in zip(weights, starts):
                 if ahead:
                     (start + index + ahead // stored.itemsize).prefetch()
-                elif not target.is_early_zen:
+                elif _fetches_next_rows(target):
                     (start + index + stride).prefetch(SECOND_LEVEL)
                 total = multiply_add(weight, widened((start + index).load(lanes, mask)), total)
             (result + index).store((result + index).load(lanes) + total)
