@@ -2,7 +2,7 @@
 
 A core's own prefetcher stops at each page, loses track of walks down columns, and idles while a
 later pass over a row works from the cache. Each of those leaves bandwidth unused. AMD's follows a
-plain stream best alone, and any stream is slowed there by fetching it into the nearest cache.
+plain stream best alone, and before Zen 5 a fetch into the nearest cache slows any stream.
 """
 
 from __future__ import annotations
@@ -109,7 +109,8 @@ class Prefetcher:
             is_plain = position.stride(address) == 1 and len(x.free) <= 1 + bool(loop.folds)
             if position.function.target.is_early_zen:
                 is_plain = is_plain and _is_light(loop)
-            distances = {} if is_plain else {SECOND_LEVEL: _FAR_BYTES}
+            level = FIRST_LEVEL if position.function.target.is_late_zen else SECOND_LEVEL
+            distances = {} if is_plain else {level: _FAR_BYTES}
         elif len(self.streams[loop]) == 1 and position.function.target.has_amx:
             # On these newer cores, a second request for each line slows what the last level holds.
             distances = {FIRST_LEVEL: 2 * _AHEAD_BYTES}
