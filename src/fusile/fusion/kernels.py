@@ -11,6 +11,7 @@ from fusile.dims import Size, Symbol, product
 from fusile.dims.expression import Call, Monomial, from_terms, sorted_terms, terms_of
 from fusile.fusion import expressions as e
 from fusile.fusion import loops
+from fusile.fusion.blocks import block_choice
 from fusile.fusion.chunks import split_reductions
 from fusile.fusion.copying import copy_crossed, copy_flattened, copy_shared
 from fusile.fusion.epilogues import TILE_STRIDE
@@ -45,6 +46,8 @@ class Kernel(NamedTuple):
     multiples: tuple[tuple[Symbol, int], ...]
     # Whether its arrays may be too large for the caches.
     streams: bool
+    # Whether one vector takes the loop along ``lane`` and the one inside it.
+    is_block: bool = False
 
 
 class KernelCall(NamedTuple):
@@ -100,6 +103,8 @@ def _kernels(
     nest: Nest, tuning: Tuning, new_slot: Callable[[DType, Size], Slot]
 ) -> list[KernelCall]:
     nest = loops.merge_dense(loops.order_reductions(loops.split_divided(nest)))
+    if (block := block_choice(nest, tuning)) is not None:
+        return [_parameterized(block, tuning)]
     if (tiled := tile_transposes(nest, tuning)) is not nest:
         return [_parameterized(choose_vectors([tiled], tuning), tuning)]
     if (sliding := sliding_choice(nest, tuning)) is not None:
@@ -239,9 +244,8 @@ def _parameterized(choice: Choice, tuning: Tuning, in_template: bool = False) ->
     ordered = frozenset(map(renamer.variable, nest.ordered))
     work = loops.revealed(work_of(nest))
     streams = not in_template and (tuning.known(work) or _STREAMING_WORK) >= _STREAMING_WORK
-    kernel = Kernel(
-        Nest(variables, stores, ordered), choice.parallel, lane, tuple(multiples), streams
-    )
+    renamed = Nest(variables, stores, ordered)
+    kernel = Kernel(renamed, choice.parallel, lane, tuple(multiples), streams, choice.is_block)
     shared: Sequence[Size] = [loops.revealed(extent(v)) for v in nest.variables[: choice.parallel]]
     return KernelCall(
         kernel,

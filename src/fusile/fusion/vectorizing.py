@@ -28,6 +28,8 @@ class Choice(NamedTuple):
     nest: Nest
     parallel: int
     lane: Symbol | None
+    # Whether the vectors take the one loop inside that variable's too.
+    is_block: bool = False
 
 
 def parallel_depth(nest: Nest) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fusile.backends.cpu.vectors import Vector, join
 
 
-def _pick(vectors: Sequence[Vector], places: Sequence[int]) -> Vector:
+def pick(vectors: Sequence[Vector], places: Sequence[int]) -> Vector:
     """The elements at these places of the vectors laid end to end, one two-way shuffle for each."""
     lanes = vectors[0].lanes
     first, *others = dict.fromkeys(place // lanes for place in places)
@@ -44,7 +44,7 @@ def _deinterleave(vectors: list[Vector]) -> list[Vector]:
     if count == 1:
         return vectors
     if count % 2:
-        return [_pick(vectors, range(column, count * lanes, count)) for column in range(count)]
+        return [pick(vectors, range(column, count * lanes, count)) for column in range(count)]
     # Halving costs one shuffle a vector, where picking costs one for each pair of vectors.
     pairs = list(zip(vectors[::2], vectors[1::2]))
     halves = [
@@ -74,7 +74,7 @@ def _interleave(columns: list[Vector]) -> list[Vector]:
     places = [place % count * lanes + place // count for place in range(count * lanes)]
     if count % 2:
         return [
-            _pick(columns, places[start : start + lanes]) for start in range(0, len(places), lanes)
+            pick(columns, places[start : start + lanes]) for start in range(0, len(places), lanes)
         ]
     mixed = [place % 2 * lanes + place // 2 for place in range(2 * lanes)]
     pairs = zip(_interleave(columns[::2]), _interleave(columns[1::2]))

@@ -10,6 +10,7 @@ from typing import Any
 from fusile.backends.cpu import folds
 from fusile.backends.cpu.accesses import Position, both
 from fusile.backends.cpu.bands import Band, rows_under
+from fusile.backends.cpu.blocks import Block
 from fusile.backends.cpu.builder import Function
 from fusile.backends.cpu.bypassing import Bypass
 from fusile.backends.cpu.byte_tables import copy_tables, look_up
@@ -76,6 +77,7 @@ class Emitter:
         self.bypass = Bypass(function, kernel, function.integer(bypasses), self.bases)
         self._prefetcher = Prefetcher(kernel, self.statements, self.bases, self.bypass)
         self._band: Band | None = None
+        self._small_block: Block | None = None
         self.has_bands = False
 
     @contextmanager
@@ -106,6 +108,8 @@ class Emitter:
 
     def loop(self, loop: Loop, start: Vector | int, stop: Vector) -> None:
         """Write a loop over part of its range, in vectors if it is the one for that."""
+        if self.kernel.is_block and loop.variable is self.kernel.lane:
+            return self._as_one_block(loop)
         for x in loop.folds:
             self.accumulators[x] = self._start(x, loop)
         if not self._is_vector_loop(loop):
@@ -120,6 +124,13 @@ class Emitter:
             self._vector_loop(loop, self.function.integer(start), stop)
         for x in loop.folds:
             self.values[x] = self.accumulators.pop(x).finish()
+
+    def _as_one_block(self, rows: Loop) -> None:
+        self._small_block = block = Block(rows)
+        zero = self.function.integer(0)
+        with self.inside(rows.variable, zero):
+            self._one_vector(block.loop, zero, block.count, 2)
+        self._small_block = None
 
     def _is_vector_loop(self, loop: Loop) -> bool:
         if self.position.lane is not None:
@@ -298,6 +309,8 @@ class Emitter:
         return self.position.at({symbol: self.values[y] for symbol, y in zip(x.binds, x.operands)})
 
     def _load(self, x: Expr) -> Vector:
+        if self._small_block:
+            return self._small_block.load(self.position, self.bases[x.tag], x.sizes[0])
         if x in self._tables and (checked := self.values[x.operands[0]]).lanes > 1:
             # A later pass over a row may have only the checked index.
             indices = self.values.get(x.operands[0].operands[0], checked).to(dtypes.uint8)
