@@ -147,7 +147,7 @@ class _Counter:
         stride = None if indirect else stride_of(x.sizes[0], lane)
         if stride in (0, 1, -1):
             return 1
-        if self.all_tail and not (isinstance(stride, int) and 0 < stride <= SHORT):
+        if self.all_tail and not (isinstance(stride, int) and abs(stride) <= SHORT):
             return 1.5 * self.lanes * count
         if (
             isinstance(stride, int)

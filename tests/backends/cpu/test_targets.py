@@ -33,7 +33,7 @@ def program(x, half, bytes_, at, images, filters):
         *(x.T + x, fx.pad(half, 1) * 2, bytes_[:, ::2].max(axis=0), fx.tanh(x @ x.T + 1)),
         *(x[:2] @ x.T, half @ half, bytes_.astype("int32") @ bytes_.astype("int32")),
         *(fx.nn.attention(x, x, x, causal=True), fx.nn.conv(images, filters, padding=1)),
-        images.mT + images,
+        *(images.mT + images, bytes_[:, :99].reshape(100, 33, 3)[:, ::-1] + 1),
     )
 
 

@@ -133,39 +133,50 @@ class Position:
         if stride == 1:
             return start.load(lanes, mask)
         backward = range(lanes - 1, -1, -1)
-        return start.load(lanes, None if mask is None else mask.shuffle(backward)).shuffle(backward)
+        if mask is not None and each is None and isinstance(self.active, int):
+            # LLVM would build a shuffle of a long constant mask a lane at a time.
+            mask = self.function.constants([lane < self.active for lane in backward], dtypes.bool_)
+        elif mask is not None:
+            mask = mask.shuffle(backward)
+        return start.load(lanes, mask).shuffle(backward)
 
-    def reaches_rows_whole(self, base: Pointer, stride: int) -> bool:
-        """Whether short rows can be loaded and stored as vectors. A tail needs masks for that."""
-        has_masks = self.function.target.has_masks(base.stored)
-        return self.mask is None or (has_masks and 0 < stride <= SHORT)
+    def reaches_rows_whole(self, stride: int) -> bool:
+        """Whether short rows can be loaded and stored as vectors. In a tail, only the shortest."""
+        return self.mask is None or abs(stride) <= SHORT
 
     def load_columns(
         self, base: Pointer, address: Size, guards: Sequence[Size], stride: int, span: int
     ) -> list[Vector]:
         """The first ``span`` columns of rows that lie ``stride`` apart, forward or backward."""
         start, lanes = base + self.first(address), self.lanes
-        if stride < 0:
-            columns = self.load_columns(base + (lanes - 1) * stride, address, guards, -stride, span)
-            return [column.shuffle(range(lanes - 1, -1, -1)) for column in columns]
+        start = start + (lanes - 1) * min(stride, 0)
         if (shared := self.conditions(guards)[0]) is not None:
             start = start.unless(~shared, self.function.zeros(base.dtype))
+        columns = columns_of(self._load_rows(start, abs(stride), span, stride < 0), abs(stride))
+        return columns if stride > 0 else [x.shuffle(range(lanes - 1, -1, -1)) for x in columns]
+
+    def _load_rows(self, start: Pointer, stride: int, span: int, is_backward: bool) -> Vector:
+        """A row for each lane. A tail lacks the last rows, or going backward the first."""
+        function, lanes = self.function, self.lanes
         if self.mask is not None:
             count = (self.active - 1) * stride + span
-            pieces = [
-                (start + first).load(lanes, self.function.first_lanes(count - first, lanes))
-                for first in range(0, stride * lanes, lanes)
-            ]
-            return columns_of(join(pieces), stride)
-        if span == stride and base.dtype.itemsize == 1:
-            return columns_of(start.load(lanes * stride), stride)
+            if function.target.has_masks(start.stored) and not is_backward:
+                pieces = [
+                    (start + first).load(lanes, function.first_lanes(count - first, lanes))
+                    for first in range(0, stride * lanes, lanes)
+                ]
+                return join(pieces)
+            first = (lanes - self.active) * stride if is_backward else 0
+            return start.readable(lanes * stride, first, first + count).load(lanes * stride)
+        if span == stride and start.dtype.itemsize == 1:
+            return start.load(lanes * stride)
         # The last vector is moved back, so that it ends on the last element that surely exists.
         count = (lanes - 1) * stride + span
         whole, back = (count - 1) // lanes, -count % lanes
         pieces = [(start + piece * lanes).load(lanes) for piece in range(whole)]
         last = (start + (count - lanes)).load(lanes)
         last = last.shuffle([(lane + back) % lanes for lane in range(lanes)]) if back else last
-        return columns_of(join(pieces + [last] * (stride - whole)), stride)
+        return join(pieces + [last] * (stride - whole))
 
     def store(
         self,
@@ -190,16 +201,15 @@ class Position:
             (base + self.first(address)).store_first(values[0].splat(lanes), self.active)
         elif stride == count == 1:
             (base + self.first(address)).store(values[0].splat(lanes), mask)
-        elif stride == count and self.reaches_rows_whole(base, count):
-            for piece, rows in enumerate(rows_of([value.splat(lanes) for value in values])):
-                first = piece * rows.lanes
-                start = base + self.first(address) + first
-                if mask is None:
-                    # LLVM only recognises the shuffle of pixels right beside a plain store.
-                    (store_whole if base.dtype.itemsize > 1 else Pointer.store)(start, rows)
-                else:
-                    remaining = self.active * count - first
-                    start.store(rows, self.function.first_lanes(remaining, rows.lanes))
+        elif stride == count and self.reaches_rows_whole(count):
+            start = base + self.first(address)
+            pieces = rows_of([value.splat(lanes) for value in values])
+            if mask is not None:
+                return start.store_run(pieces, self.active * count)
+            # LLVM only recognises the shuffle of pixels right beside a plain store.
+            store = store_whole if base.dtype.itemsize > 1 else Pointer.store
+            for number, piece in enumerate(pieces):
+                store(start + number * piece.lanes, piece)
         else:
             self._store_by_lane(base, address, values)
 

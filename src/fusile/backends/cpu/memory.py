@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fusile.backends.cpu.vectors import Vector, element_type, join, llvm_type, mangled, select
@@ -96,10 +96,8 @@ class Pointer:
 
     def store_first(self, value: Vector, count: Vector | int) -> None:
         """Write the first lanes with plain stores, one for each bit of their count."""
-        function, sizes = (
-            self.function,
-            [value.lanes >> shift for shift in range(value.lanes.bit_length())],
-        )
+        function = self.function
+        sizes = [1 << bit for bit in reversed(range(value.lanes.bit_length()))]
         if isinstance(count, int):
             for size in (size for size in sizes if count & size):
                 done = count & -2 * size
@@ -119,13 +117,49 @@ class Pointer:
     def _load_by_lane(self, lanes: int, mask: Vector) -> Vector:
         """A masked load for a target that has none. Within a page, reading more is harmless."""
         function = self.function
-        crosses = (self.address() & (_PAGE_BYTES - 1)) > _PAGE_BYTES - lanes * self.stored.itemsize
         source = function.variable(self.unless(~mask.any(), function.zeros(self.dtype)))
-        with function.when(crosses, rarely=True):
+        with function.when(self._crosses_a_page(lanes), rarely=True):
             staging = function.stack(self.dtype, lanes)
             _copy_lanes(self, staging, mask)
             source.value = staging
         return select(mask, source.finish().load(lanes), 0)
+
+    def _crosses_a_page(self, count: int) -> Vector:
+        return (self.address() & (_PAGE_BYTES - 1)) > _PAGE_BYTES - count * self.stored.itemsize
+
+    def readable(self, count: int, first: Vector | int, stop: Vector | int) -> Pointer:
+        """Where so many elements can be loaded, of which only those in a range surely exist.
+
+        The range is not empty. The others hold anything.
+        """
+        function = self.function
+        source = function.variable(self)
+        with function.when(self._crosses_a_page(count), rarely=True):
+            source.value = staging = function.stack(self.dtype, count)
+            (staging + first)._copy_from(self + first, stop - first)
+        return source.finish()
+
+    def store_run(self, pieces: Sequence[Vector], count: Vector | int) -> None:
+        """Write the first so many elements of vectors that lie end to end."""
+        function, lanes = self.function, pieces[0].lanes
+        places = zip(range(0, len(pieces) * lanes, lanes), pieces)
+        if isinstance(count, int) and "avx512bw" not in function.target.features:
+            for first, piece in places:
+                if first < count:
+                    (self + first).store_first(piece, min(count - first, lanes))
+        elif function.target.has_masks(self.stored):
+            for first, piece in places:
+                (self + first).store(piece, function.first_lanes(count - first, lanes))
+        else:
+            staging = function.stack(self.dtype, len(pieces) * lanes)
+            for first, piece in places:
+                (staging + first).store(piece)
+            self._copy_from(staging, count)
+
+    def _copy_from(self, source: Pointer, count: Vector | int) -> None:
+        function = self.function
+        operands = [self, source, function.integer(count * self.stored.itemsize), "i1 false"]
+        function.effect(function.call_text("void", "llvm.memcpy.p0.p0.i64", operands))
 
     def gather(self, offsets: Vector, mask: Vector | None = None) -> Vector:
         """The elements at these offsets. Lanes that the mask leaves out hold anything."""

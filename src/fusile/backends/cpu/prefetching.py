@@ -79,6 +79,9 @@ class Prefetcher:
                 continue
             lanes = position.active if isinstance(position.active, int) else position.lanes
             span = stride * x.dtype.itemsize * lanes
+            # A loop that moves a pixel at a time would ask for each line many times.
+            if 4 * span < LINE_BYTES and not loop.adds_to_a_fold:
+                continue
             offset, distances = self._ahead(x, loop, position, band, span)
             start = (self.bases[x.tag] + offset).to(dtypes.uint8)
             offsets = range(0, span, LINE_BYTES)[: max(_MOST_LINES - lines, 0)]

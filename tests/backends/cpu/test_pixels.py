@@ -1,0 +1,61 @@
+"""Rows of pixels that end within a vector, read forward and backward."""
+
+import numpy as np
+import pytest
+
+import fusile as fx
+from fusile.backends.cpu import kernels
+from fusile.backends.cpu.accesses import Position
+from fusile.backends.cpu.memory import Pointer
+from fusile.runtime.checking import checking
+
+generator = np.random.default_rng(0)
+FUNCTIONS = {
+    "mirrored": lambda a: np.maximum(a[:, ::-1], a[:1]),
+    "channels_reversed": lambda a: a[:, 1:, ::-1].astype(np.float32),
+    "brightest": lambda a: a[:, :0:-1].max(axis=-1),
+    "one_channel": lambda a: a[:, :-1, 0] > a[:, :0:-1, -1],
+    "padded": lambda a: np.pad(a[:, ::-1], [(1, 1), (0, 0), (0, 0)]),
+}
+
+
+def images(shape, dtype):
+    return generator.integers(0, 2 if dtype == "bool" else 100, shape).astype(dtype)
+
+
+def compare(jitted, function, a):
+    before = fx.stats().launches
+    with checking():
+        np.testing.assert_array_equal(jitted(a), function(a), strict=True)
+    assert fx.stats().launches > before
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "bool", "int16", "float16", "float32", "float64"])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_fixed_and_open_widths(name, dtype):
+    function = FUNCTIONS[name]
+    for channels, fixed in [(2, 50), (3, 28), (4, 19)]:
+        jitted = fx.jit(function)
+        # Enough rows that some cross from one page into the next.
+        for width in (fixed, 2, 17, 33, 64, 101):
+            compare(jitted, function, images((150, width, channels), dtype))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+def test_the_end_of_a_row_is_not_moved_a_lane_at_a_time(dtype, monkeypatch):
+    monkeypatch.setattr(Pointer, "gather", None)
+    monkeypatch.setattr(Position, "_store_by_lane", None)
+    kernels._compiled.cache_clear()
+    function = FUNCTIONS["mirrored"]
+    jitted = fx.jit(function)
+    for width in (28, 29, 30):
+        compare(jitted, function, images((40, width, 3), dtype))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+@pytest.mark.parametrize("width", [33, 50, 63, 100])
+def test_a_reversed_row_of_fixed_length(width, dtype):
+    def function(a):
+        return a[:, ::-1] + 1
+
+    compare(fx.jit(function), function, images((200, width), dtype))
