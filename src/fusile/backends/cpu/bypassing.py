@@ -82,6 +82,8 @@ class Bypass:
         """Store a vector, past the caches if it is whole lines."""
         if not self.covers(slot) or value.lanes * place.stored.itemsize % LINE_BYTES:
             return place.store(value)
+        # See `Target.splits_long_masks`.
+        place, value = place.to(place.stored), value.to(place.stored)
         is_plain = (place.address() | self._refusals[slot]) & (LINE_BYTES - 1) != 0
         with self.function.when(is_plain):
             place.store(value)

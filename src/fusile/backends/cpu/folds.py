@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import and_, or_
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,9 @@ class Accumulator:
             else self.dtype
         )
         self.start = identity(self.operator, self.dtype)
+        are_masks = self.dtype.kind == "b" and type(x) is not ArgReduce and lanes > 1 and not along
+        if are_masks and function.target.splits_long_masks:
+            self.wide, self.combine = dtypes.uint8, and_ if self.start else or_
         if type(x) is Scan and self.wide.kind == "f" and self.operator == "add":
             self.start = -0.0
         self.total = function.variable(function.constant(self.start, self.wide, lanes))

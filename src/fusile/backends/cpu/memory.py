@@ -118,11 +118,13 @@ class Pointer:
         """A masked load for a target that has none. Within a page, reading more is harmless."""
         function = self.function
         source = function.variable(self.unless(~mask.any(), function.zeros(self.dtype)))
+        # See `Target.splits_long_masks`.
+        flags = mask.to(dtypes.uint8) if lanes > function.target.vector_bytes else mask
         with function.when(self._crosses_a_page(lanes), rarely=True):
             staging = function.stack(self.dtype, lanes)
-            _copy_lanes(self, staging, mask)
+            _copy_lanes(self, staging, flags)
             source.value = staging
-        return select(mask, source.finish().load(lanes), 0)
+        return select(flags.to(dtypes.bool_), source.finish().load(lanes), 0)
 
     def _crosses_a_page(self, count: int) -> Vector:
         return (self.address() & (_PAGE_BYTES - 1)) > _PAGE_BYTES - count * self.stored.itemsize

@@ -63,6 +63,11 @@ class Target(NamedTuple):
         """Whether this is AMD's without AVX-512, as the cores up to Zen 3 are."""
         return self.is_amd and self.vector_bytes < 64
 
+    @property
+    def splits_long_masks(self) -> bool:
+        """Whether LLVM takes a long mask apart where it crosses a branch. Bytes stay whole."""
+        return "avx512bw" not in self.features
+
     def lanes(self, dtype: DType) -> int:
         """How many elements of a dtype fill a register."""
         return self.vector_bytes // dtype.itemsize

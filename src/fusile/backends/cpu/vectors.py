@@ -334,6 +334,8 @@ def align(*operands: Any) -> list[Vector]:
 def select(condition: Vector, if_true: Any, if_false: Any) -> Vector:
     """Choose lane by lane. At least one of the choices is a `Vector`."""
     first, second = align(if_true, if_false)
+    if first.dtype.kind == "b" and first.function.target.splits_long_masks:
+        condition = condition.splat(max(condition.lanes, first.lanes))  # A scalar would branch.
     if condition.lanes > 1:
         first, second = first.splat(condition.lanes), second.splat(condition.lanes)
     return first._new(f"select {condition}, {first}, {second}")
