@@ -59,3 +59,27 @@ def test_a_reversed_row_of_fixed_length(width, dtype):
         return a[:, ::-1] + 1
 
     compare(fx.jit(function), function, images((200, width), dtype))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+def test_every_second_pixel(dtype):
+    def function(a):
+        return np.maximum(a[:, 1::2], a[:, :-1:2]), a[:, ::-2, 1] + 1
+
+    for channels, fixed in [(3, 32), (4, 51)]:
+        for part in (0, 1):
+            jitted = fx.jit(lambda a, part=part: function(a)[part])
+            for width in (fixed, 3, 70, 131):
+                a = images((150, width, channels), dtype)
+                compare(jitted, lambda a, part=part: function(a)[part], a)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
+@pytest.mark.parametrize("mode", ["reflect", "symmetric", "wrap", "edge"])
+def test_borders_of_a_few_pixels(mode, dtype):
+    def function(a):
+        return np.pad(a, [(0, 0), (2, 2), (2, 1), (0, 0)], mode=mode)
+
+    jitted = fx.jit(function)
+    for shape in [(20, 32, 32, 3), (3, 45, 70, 3), (2, 5, 4, 3)]:
+        compare(jitted, function, images(shape, dtype))

@@ -140,9 +140,10 @@ class Position:
             mask = mask.shuffle(backward)
         return start.load(lanes, mask).shuffle(backward)
 
-    def reaches_rows_whole(self, stride: int) -> bool:
+    def reaches_rows_whole(self, base: Pointer, stride: int) -> bool:
         """Whether short rows can be loaded and stored as vectors. In a tail, only the shortest."""
-        return self.mask is None or abs(stride) <= SHORT
+        # Narrow lanes are many, and no instruction gathers them.
+        return self.mask is None or abs(stride) <= SHORT * (2 if base.stored.itemsize <= 2 else 1)
 
     def load_columns(
         self, base: Pointer, address: Size, guards: Sequence[Size], stride: int, span: int
@@ -201,7 +202,7 @@ class Position:
             (base + self.first(address)).store_first(values[0].splat(lanes), self.active)
         elif stride == count == 1:
             (base + self.first(address)).store(values[0].splat(lanes), mask)
-        elif stride == count and self.reaches_rows_whole(count):
+        elif stride == count and self.reaches_rows_whole(base, count):
             start = base + self.first(address)
             pieces = rows_of([value.splat(lanes) for value in values])
             if mask is not None:

@@ -21,7 +21,7 @@ from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.prefetching import Prefetcher
 from fusile.backends.cpu.stretches import Stretches
 from fusile.backends.cpu.vectors import Vector, select
-from fusile.backends.cpu.widths import MOST_LANES, widths_of
+from fusile.backends.cpu.widths import MOST_LANES, only_moves_lanes, widths_of
 from fusile.dims import Size, Symbol, symbols_of
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, extent
@@ -133,7 +133,7 @@ class Emitter:
         self._small_block = None
 
     def _is_vector_loop(self, loop: Loop) -> bool:
-        if self.position.lane is not None:
+        if self.position.lane is not None or only_moves_lanes(loop):
             return False
         folded = [s.reduction for s in loop.body if isinstance(s, Fold)] + list(loop.folds)
         in_order = loop.is_leaf and any(map(folds.keeps_order, folded))

@@ -11,6 +11,7 @@ from fusile.fusion.expressions import Expr
 from fusile.fusion.kernels import Kernel
 from fusile.fusion.loops import stride_of
 from fusile.fusion.schedule import Loop, Restore
+from fusile.fusion.tiling import is_near
 from fusile.ir import dtypes
 
 # No loop takes more at a time, so a row with so many spare elements needs no mask at its end.
@@ -63,6 +64,21 @@ def widths_of(loop: Loop, target: Target) -> Widths:
     if (not dense and work > LIGHT_WORK) or any(type(x) is e.Scan for x in loop.folds):
         registers = 1
     return Widths(lanes, lanes * (registers if dense else min(registers, 2)), dense)
+
+
+def only_moves_lanes(loop: Loop) -> bool:
+    """Whether vectors would be gathered and scattered again, with little work in between."""
+    if not loop.is_leaf or loop.folds or loop.adds_to_a_fold:
+        return False
+    inside = list(expressions_in(loop))
+    accesses = [x for x in inside if type(x) in (e.Load, e.Store)]
+    strides = [stride_of(x.sizes[0], loop.variable) for x in accesses]
+    return (
+        all(type(x) in (e.Store, e.Load, e.Apply, e.Inside) for x in inside)
+        and not any(x.binds for x in accesses)
+        and not any(stride is None or is_near(stride) for stride in strides)
+        and sum(map(e.cost, inside)) <= 3 * len(accesses)
+    )
 
 
 def _panel_loop(loop: Loop) -> list[Expr]:
