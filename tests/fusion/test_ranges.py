@@ -53,3 +53,35 @@ def test_pixels_are_multiplied_in_16_bits():
         np.testing.assert_array_equal(fx.jit(brighter)(BYTES), brighter(BYTES))
     [kernel] = report.kernels
     assert "x i16>" in kernel.llvm_ir() and "x i64>" not in kernel.llvm_ir()
+
+
+@pytest.mark.parametrize(
+    ("value", "most"),
+    [
+        (np.True_, 2**15 - 1),
+        (np.uint8(255), 128),
+        (np.int8(-128), 256),
+        (np.int8(127), 258),
+        (np.int16(-32768), 2**16),
+        (np.uint16(65535), 2**15),
+    ],
+)
+def test_sums_on_both_sides_of_what_a_narrow_total_holds(value, most):
+    def sums(a):
+        return a.sum(axis=1), a.T.copy().sum(axis=0), a.sum(), a[0].sum(dtype=np.int32)
+
+    reused = fx.jit(sums)
+    for count in (5, most - 1, most, most + 1, most + 2, 9 * most + 1):
+        a = np.full((9, count), value)
+        before = fx.stats().launches
+        for results in (fx.jit(sums)(a), reused(a), sums(fx.asarray(a))):
+            for result, expected in zip(results, sums(a), strict=True):
+                np.testing.assert_array_equal(result, expected, strict=True)
+        assert fx.stats().launches > before
+
+
+def test_a_count_is_kept_in_16_bits():
+    a = np.tile(BYTES, 1000)
+    with fx.profile() as report:
+        assert fx.jit(lambda a: (a > 9).sum())(a) == 246_000
+    assert any("x i16>" in kernel.llvm_ir() for kernel in report.kernels)

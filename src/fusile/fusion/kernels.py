@@ -231,7 +231,7 @@ class _Renamer:
 
 
 def _parameterized(choice: Choice, tuning: Tuning, in_template: bool = False) -> KernelCall:
-    nest = narrow_integers(choice.nest)
+    nest = narrow_integers(choice.nest, tuning)
     renamer = _Renamer(tuning, nest.variables if in_template else nest.variables[: choice.parallel])
     variables = tuple(map(renamer.variable, nest.variables))
     stores = tuple(e.transform(nest.stores, renamer.expression))

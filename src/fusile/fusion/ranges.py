@@ -12,8 +12,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fusile.dims import product
+from fusile.dims.bounds import nonnegative
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr
+from fusile.fusion.loops import Tuning
 from fusile.fusion.steps import Nest
 from fusile.ir import DType, Primitive, dtypes
 from fusile.ir import primitives as p
@@ -69,7 +72,8 @@ def _exact_range(primitive: Primitive, ranges: list[Range]) -> Range | None:
 
 
 class _Narrower:
-    def __init__(self) -> None:
+    def __init__(self, tuning: Tuning) -> None:
+        self.tuning = tuning
         self.ranges: dict[Expr, Range] = {}
         # For a cast that changes no value, what was cast.
         self.sources: dict[Expr, Expr] = {}
@@ -77,6 +81,8 @@ class _Narrower:
     def replace(self, x: Expr, operands: list[Expr]) -> Expr | None:
         if type(x) is e.Checked:  # A narrow index is quicker to check.
             return e.rebuilt(x, [self.sources.get(operands[0], operands[0])], x.sizes)
+        if type(x) is e.Reduce and x.tag[0] == "add" and operands[0] in self.ranges:
+            return self._sum(x, operands[0])
         if type(x) is not e.Apply or x.tag[2] is not None:
             return None
         primitive = x.tag[0]
@@ -102,6 +108,19 @@ class _Narrower:
         self.ranges[value] = result
         return self._cast(value, x.dtype)
 
+    def _sum(self, x: Expr, term: Expr) -> Expr | None:
+        """A sum of small numbers, such as a count, over so few that no total can overflow."""
+        count = product(map(e.extent, x.binds))
+        if isinstance(count, int) and self.tuning.known(count) is None:
+            return None
+        low, high = self.ranges[term]
+        for dtype in (dtypes.int16, dtypes.int32):
+            most = _limits(dtype)[1] // max(-low, high, 1)
+            if dtype.itemsize < x.dtype.itemsize and nonnegative(most - count):
+                total = e.Reduce(dtype, (self._cast(term, dtype),), (), x.binds, x.tag)
+                return e.convert(total, x.dtype)
+        return None
+
     def _range_of(self, x: Expr) -> Range:
         if type(x) is e.Constant:
             return int(x.tag.array), int(x.tag.array)
@@ -120,6 +139,6 @@ class _Narrower:
         return result
 
 
-def narrow_integers(nest: Nest) -> Nest:
+def narrow_integers(nest: Nest, tuning: Tuning) -> Nest:
     """The nest with the same results, and each integer operation in as few bits as it needs."""
-    return nest._replace(stores=tuple(e.transform(nest.stores, _Narrower().replace)))
+    return nest._replace(stores=tuple(e.transform(nest.stores, _Narrower(tuning).replace)))

@@ -1,4 +1,4 @@
-"""`argmax` and `argmin` along short fixed axes, whose places are kept in 32 bits."""
+"""`argmax` and `argmin` along short fixed axes, whose places are kept in 16 or 32 bits."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 import fusile as fx
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint32", "float16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["int8", "int16", "uint32", "float16", "float32", "float64"])
 @pytest.mark.parametrize("length", [2, 5, 8, 16, 21, 64])
 def test_the_first_extreme_or_the_first_nan_wins(length, dtype):
     def places(rows, planes):

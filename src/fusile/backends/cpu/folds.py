@@ -11,6 +11,7 @@ import numpy as np
 from fusile.backends.cpu.builder import Function
 from fusile.backends.cpu.vectors import Vector, multiply_add, select
 from fusile.fusion.expressions import ArgReduce, Expr, Scan, extent, is_float_product
+from fusile.fusion.loops import SHORT_ROW
 from fusile.ir import DType, dtypes
 
 Combine = Callable[[Vector, Vector], Vector]
@@ -158,8 +159,8 @@ class Best(Accumulator):
     ) -> None:
         super().__init__(function, x, lanes, along, combine)
         count = extent(x.binds[-1])
-        is_short = isinstance(count, int) and count < 2**31 and self.dtype.itemsize <= 4
-        place_dtype = dtypes.int32 if is_short else dtypes.int64
+        is_short = isinstance(count, int) and count <= SHORT_ROW and self.dtype.itemsize <= 4
+        place_dtype = np.dtype(f"i{max(self.dtype.itemsize, 2)}") if is_short else dtypes.int64
         self.place = function.variable(function.constant(0, place_dtype, lanes))
         self.state.append(self.place)
 
@@ -188,14 +189,15 @@ class Best(Accumulator):
         return select(wins, late[0], early[0]), select(wins, late[1], early[1])
 
     def finish(self) -> Vector:
-        best, place = self.total.finish(), self.place.finish().to(dtypes.int64)
+        best, place = self.total.finish(), self.place.finish()
         if not self.along:
-            return place
+            return place.to(dtypes.int64)
         wins = best == fold_pieces(best, 1, self.combine)
         if self.dtype.kind == "f":
             wins |= best != best
-        place = place + place.function.constants(range(self.lanes), dtypes.int64)
-        return fold_pieces(select(wins, place, 2**63 - 1), 1, Vector.smaller)
+        place = place + place.function.constants(range(self.lanes), place.dtype)
+        first = fold_pieces(select(wins, place, np.iinfo(place.dtype).max), 1, Vector.smaller)
+        return first.to(dtypes.int64)
 
 
 class Extreme(Accumulator):
