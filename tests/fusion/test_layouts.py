@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fusile as fx
+from fusile.fusion import lowering
 from fusile.runtime.checking import checking
 
 generator = np.random.default_rng(0)
@@ -127,3 +128,21 @@ def test_short_rows_of_fixed_length_however_they_are_read(width, dtype):
             with checking(edge):
                 np.testing.assert_equal(jitted(x, picks), function(x, picks))
         assert fx.stats().launches > before
+
+
+def test_picked_rows_lie_as_the_axis_that_they_come_from(monkeypatch):
+    def resized(images, rows, columns):
+        return images[:, rows][:, :, columns]
+
+    orders, original = [], lowering._layout_of_loads
+    monkeypatch.setattr(
+        lowering, "_layout_of_loads", lambda *x: orders.append(original(*x)) or orders[-1]
+    )
+    jitted = fx.jit(resized)
+    for count, side in [(30, 64), (7, 19)]:
+        images = generator.standard_normal((count, 45, 51, 3), np.float32)
+        rows, columns = generator.integers(-45, 45, (2, side))
+        with checking():
+            result = jitted(images, rows, columns)
+        np.testing.assert_array_equal(result, resized(images, rows, columns), strict=True)
+    assert orders == [[1, 0, 2, 3]] * 2

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fusile.dims import Size, Symbol, nonnegative
+from fusile.dims import Size, Symbol, nonnegative, substitute
 from fusile.fusion import epilogues
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Buffer, Expr, Failure, Load, Store
@@ -331,8 +331,11 @@ def _layout_of_loads(values: Sequence[Expr], group: Group) -> list[int] | None:
     found = e.walk(values)
     if any(isinstance(x, e.Reduce) and not x.free.issuperset(group.variables) for x in found):
         return None
-    for x in found:
-        parts = strides_in(x.sizes[0], group.variables) if type(x) is Load and not x.binds else None
+    for x in sorted((x for x in found if type(x) is Load), key=lambda x: bool(x.binds)):
+        # A list of indices lies as the axis that it picks from.
+        picked = {symbol: v.dim for symbol, y in zip(x.binds, x.operands) for v in y.free}
+        is_listed = all(len(y.free) == 1 for y in x.operands[: len(x.binds)])
+        parts = strides_in(substitute(x.sizes[0], picked), group.variables) if is_listed else None
         if parts and 0 not in parts[0]:
             strides = iter(abs(estimate(stride)) for stride in parts[0])
             keys = [float("inf") if size == 1 else next(strides) for size in group.shape]
