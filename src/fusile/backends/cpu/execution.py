@@ -30,6 +30,8 @@ ANCHOR = np.zeros(4, np.int64)
 _LARGEST_PLAN = 1 << 56
 # Short calls take turns with a few arenas of one size, which is quicker than borrowing one.
 _SPARE_ARENA_BYTES = 1 << 20
+# A core prefetches past the end of its scratch memory, and would take lines from the next thread.
+_SCRATCH_GAP_BYTES = 64 << 10
 spare_arenas: list[np.ndarray] = []
 
 
@@ -111,7 +113,8 @@ class BoundPlan:
             tasks, grain, work, scratch, parameters = configure(values, pool.size)
             starts.append(forms_start + len(program.forms) + len(blocks))
             blocks += [tasks, grain, min(work, _LARGEST_PLAN), *parameters]
-            scratch_bytes = max(scratch_bytes, -(-scratch // 64) * 64)
+            gap = _SCRATCH_GAP_BYTES if scratch and tasks > grain else 0
+            scratch_bytes = max(scratch_bytes, -(-scratch // 64) * 64 + gap)
             idle += () if tasks else launches
             if tasks > grain and not pool.address:
                 pool.start()
