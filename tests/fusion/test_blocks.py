@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import fusile as fx
-from fusile.backends.cpu import blocks, kernels
+from fusile.backends.cpu import blocks
 from fusile.backends.cpu.target import host_target
-from fusile.runtime.checking import checking
+from tests.compiling import compare, constructions_of
 
 generator = np.random.default_rng(0)
 FUNCTIONS = {
@@ -24,26 +24,11 @@ DTYPES = ["float32", "float64", "float16", ml_dtypes.bfloat16, "uint8", "int16",
 @pytest.fixture
 def written(monkeypatch):
     """The blocks that kernels were written with."""
-    made, original = [], blocks.Block.__init__
-    monkeypatch.setattr(blocks.Block, "__init__", lambda *x: (made.append(x), original(*x))[1])
-    kernels._compiled.cache_clear()
-    return made
+    return constructions_of(blocks.Block, monkeypatch)
 
 
 def matrices(shape, dtype="float32"):
     return generator.integers(0, 2 if dtype == "bool" else 12, shape).astype(dtype)
-
-
-def compare(function, *arguments, jitted=None):
-    before = fx.stats()
-    with checking():
-        results = (jitted or fx.jit(function))(*arguments)
-    assert fx.stats().launches > before.launches
-    assert fx.stats().fallbacks == before.fallbacks
-    expected = function(*arguments)
-    pairs = zip(results, expected) if isinstance(expected, tuple) else [(results, expected)]
-    for result, truth in pairs:
-        np.testing.assert_array_equal(np.asarray(result), truth, strict=True)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=lambda dtype: np.dtype(dtype).name)

@@ -23,11 +23,12 @@ _MOST_INSTRUCTIONS, _MOST_ELEMENTS_LOADED = 400, 700
 
 def block_choice(nest: Nest, tuning: Tuning) -> Choice | None:
     """The way to run an elementwise nest with its last two axes in the lanes, if that pays."""
-    axes, found = nest.variables[-2:], e.walk(nest.stores)
+    axes = nest.variables[-2:]
     shape: Any = [extent(axis) for axis in axes]
     if len(nest.variables) < 3 or nest.ordered or not all(_is_short(n) and n > 1 for n in shape):
         return None
     rows, columns = shape
+    found = e.walk(nest.stores)
     for x in (x for x in found if type(x) not in (e.Apply, e.Constant)):
         if type(x) not in (e.Load, e.Store) or x.binds or x.sizes[1:]:
             return None

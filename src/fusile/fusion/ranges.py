@@ -12,8 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fusile.dims import product
-from fusile.dims.bounds import nonnegative
+from fusile.dims import nonnegative, product
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr
 from fusile.fusion.loops import Tuning

@@ -6,6 +6,7 @@ import pytest
 import fusile as fx
 from fusile.backends.cpu import bands
 from fusile.runtime.checking import checking
+from tests.compiling import constructions_of
 
 generator = np.random.default_rng(0)
 FOLDS = {
@@ -23,12 +24,7 @@ SHAPES = [(2, 120, 4200), (3, 9, 65), (1, 17, 2049), (2, 1, 300), (1, 257, 2048)
 @pytest.fixture
 def banded(monkeypatch):
     """The bands that kernels were written with."""
-    from fusile.backends.cpu import kernels
-
-    made, original = [], bands.Band.__init__
-    monkeypatch.setattr(bands.Band, "__init__", lambda *x: (made.append(x), original(*x))[1])
-    kernels._compiled.cache_clear()
-    return made
+    return constructions_of(bands.Band, monkeypatch)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])

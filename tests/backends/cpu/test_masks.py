@@ -5,7 +5,7 @@ import pytest
 
 import fusile as fx
 from fusile.backends.cpu.target import host_target
-from fusile.runtime.checking import checking
+from tests.compiling import compare
 
 generator = np.random.default_rng(0)
 FUNCTIONS = {
@@ -27,8 +27,7 @@ def test_no_lane_is_moved_by_itself(name, dtype):
     for shape in [(200, 5003), (150, 77)]:
         a = generator.integers(0, 250, shape).astype(dtype)
         jitted = fx.jit(function)
-        with checking():
-            np.testing.assert_array_equal(jitted(a), function(a), strict=True)
+        compare(function, a, jitted=jitted)
         with fx.profile() as report:
             jitted(a)
         assert report.kernels

@@ -7,7 +7,7 @@ import fusile as fx
 from fusile.backends.cpu import kernels
 from fusile.backends.cpu.accesses import Position
 from fusile.backends.cpu.memory import Pointer
-from fusile.runtime.checking import checking
+from tests.compiling import compare
 
 generator = np.random.default_rng(0)
 FUNCTIONS = {
@@ -23,13 +23,6 @@ def images(shape, dtype):
     return generator.integers(0, 2 if dtype == "bool" else 100, shape).astype(dtype)
 
 
-def compare(jitted, function, a):
-    before = fx.stats().launches
-    with checking():
-        np.testing.assert_array_equal(jitted(a), function(a), strict=True)
-    assert fx.stats().launches > before
-
-
 @pytest.mark.parametrize("dtype", ["uint8", "bool", "int16", "float16", "float32", "float64"])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_fixed_and_open_widths(name, dtype):
@@ -38,7 +31,7 @@ def test_fixed_and_open_widths(name, dtype):
         jitted = fx.jit(function)
         # Enough rows that some cross from one page into the next.
         for width in (fixed, 2, 17, 33, 64, 101):
-            compare(jitted, function, images((150, width, channels), dtype))
+            compare(function, images((150, width, channels), dtype), jitted=jitted)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
@@ -49,7 +42,7 @@ def test_the_end_of_a_row_is_not_moved_a_lane_at_a_time(dtype, monkeypatch):
     function = FUNCTIONS["mirrored"]
     jitted = fx.jit(function)
     for width in (28, 29, 30):
-        compare(jitted, function, images((40, width, 3), dtype))
+        compare(function, images((40, width, 3), dtype), jitted=jitted)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16"])
@@ -58,20 +51,20 @@ def test_a_reversed_row_of_fixed_length(width, dtype):
     def function(a):
         return a[:, ::-1] + 1
 
-    compare(fx.jit(function), function, images((200, width), dtype))
+    compare(function, images((200, width), dtype))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
-def test_every_second_pixel(dtype):
-    def function(a):
-        return np.maximum(a[:, 1::2], a[:, :-1:2]), a[:, ::-2, 1] + 1
-
+@pytest.mark.parametrize(
+    "function",
+    [lambda a: np.maximum(a[:, 1::2], a[:, :-1:2]), lambda a: a[:, ::-2, 1] + 1],
+    ids=["pooled", "backward"],
+)
+def test_every_second_pixel(function, dtype):
     for channels, fixed in [(3, 32), (4, 51)]:
-        for part in (0, 1):
-            jitted = fx.jit(lambda a, part=part: function(a)[part])
-            for width in (fixed, 3, 70, 131):
-                a = images((150, width, channels), dtype)
-                compare(jitted, lambda a, part=part: function(a)[part], a)
+        jitted = fx.jit(function)
+        for width in (fixed, 3, 70, 131):
+            compare(function, images((150, width, channels), dtype), jitted=jitted)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
@@ -82,4 +75,4 @@ def test_borders_of_a_few_pixels(mode, dtype):
 
     jitted = fx.jit(function)
     for shape in [(20, 32, 32, 3), (3, 45, 70, 3), (2, 5, 4, 3)]:
-        compare(jitted, function, images(shape, dtype))
+        compare(function, images(shape, dtype), jitted=jitted)

@@ -198,7 +198,7 @@ class Position:
                 (base + self.first(address) + place).store(value)
         elif stride == count == 1 and mask is None:
             store_whole(base + self.first(address), values[0].splat(lanes))
-        elif stride == count == 1 and self._stores_in_pieces(base):
+        elif stride == count == 1 and base.stores_in_pieces(self.active):
             (base + self.first(address)).store_first(values[0].splat(lanes), self.active)
         elif stride == count == 1:
             (base + self.first(address)).store(values[0].splat(lanes), mask)
@@ -213,12 +213,6 @@ class Position:
                 store(start + number * piece.lanes, piece)
         else:
             self._store_by_lane(base, address, values)
-
-    def _stores_in_pieces(self, base: Pointer) -> bool:
-        """AVX2's masked store is slow on some processors, so a fixed count does without it."""
-        target = self.function.target
-        is_fixed = isinstance(self.active, int) and "avx512bw" not in target.features
-        return is_fixed or not target.stores_under_masks(base.stored)
 
     def _store_by_lane(self, base: Pointer, address: Size, values: Sequence[Vector]) -> None:
         function, lanes = self.function, self.lanes

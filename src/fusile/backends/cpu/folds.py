@@ -160,7 +160,9 @@ class Best(Accumulator):
         super().__init__(function, x, lanes, along, combine)
         count = extent(x.binds[-1])
         is_short = isinstance(count, int) and count <= SHORT_ROW and self.dtype.itemsize <= 4
-        place_dtype = np.dtype(f"i{max(self.dtype.itemsize, 2)}") if is_short else dtypes.int64
+        # Places as wide as the values are chosen by the same masks.
+        self.narrow = np.dtype(f"i{max(self.dtype.itemsize, 2)}")
+        place_dtype = self.narrow if is_short else dtypes.int64
         self.place = function.variable(function.constant(0, place_dtype, lanes))
         self.state.append(self.place)
 
@@ -168,9 +170,8 @@ class Best(Accumulator):
         value = self._masked(value, mask)
         pieces = value.split(self.lanes) if self.along else [value.splat(self.lanes)]
         # The pieces first compete among themselves, which need not wait for the steps before.
-        narrow = np.dtype(f"i{max(self.dtype.itemsize, 2)}")
         rivals = [
-            (piece, value.function.constant(number * self.lanes, narrow))
+            (piece, value.function.constant(number * self.lanes, self.narrow))
             for number, piece in enumerate(pieces)
         ]
         while len(rivals) > 1:

@@ -94,6 +94,12 @@ class Pointer:
         value = value.to(self.stored)
         self.function.effect(f"store {value}, {self}, align {LINE_BYTES}, !nontemporal !{{i32 1}}")
 
+    def stores_in_pieces(self, count: Vector | int) -> bool:
+        """Whether `store_first` beats a mask, as it does for any fixed count without AVX-512."""
+        target = self.function.target
+        is_fixed = isinstance(count, int) and "avx512bw" not in target.features
+        return is_fixed or not target.stores_under_masks(self.stored)
+
     def store_first(self, value: Vector, count: Vector | int) -> None:
         """Write the first lanes with plain stores, one for each bit of their count."""
         function = self.function
@@ -145,7 +151,7 @@ class Pointer:
         """Write the first so many elements of vectors that lie end to end."""
         function, lanes = self.function, pieces[0].lanes
         places = zip(range(0, len(pieces) * lanes, lanes), pieces)
-        if isinstance(count, int) and "avx512bw" not in function.target.features:
+        if isinstance(count, int) and self.stores_in_pieces(count):
             for first, piece in places:
                 if first < count:
                     (self + first).store_first(piece, min(count - first, lanes))

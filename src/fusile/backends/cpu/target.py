@@ -102,6 +102,7 @@ def host_target() -> Target:
     present = {name for name, enabled in llvm.get_host_cpu_features().items() if enabled}
     levels = [level for level, features in LEVELS.items() if present.issuperset(features)]
     is_amd = "sse4a" in present
+    # Of AMD's cores, Zen 5 is the first with this instruction.
     tuning = (is_amd, is_amd and "avx512vp2intersect" in present)
     if wanted in (None, "", "native"):
         extras = present.intersection(_EXTRAS.get(levels[-1], ()))

@@ -1,0 +1,28 @@
+"""Proof that compiled code ran, and of how it was written."""
+
+import numpy as np
+
+import fusile as fx
+from fusile.backends.cpu import kernels
+from fusile.runtime.checking import checking
+
+
+def compare(function, *arguments, jitted=None):
+    """Kernels alone give exactly NumPy's results, between guard pages."""
+    before = fx.stats()
+    with checking():
+        results = (jitted or fx.jit(function))(*arguments)
+    assert fx.stats().launches > before.launches
+    assert fx.stats().fallbacks == before.fallbacks
+    expected = function(*arguments)
+    pairs = zip(results, expected) if isinstance(expected, tuple) else [(results, expected)]
+    for result, truth in pairs:
+        np.testing.assert_array_equal(np.asarray(result), truth, strict=True)
+
+
+def constructions_of(kind, monkeypatch):
+    """A list that grows whenever a kernel is written with an instance of this class."""
+    made, original = [], kind.__init__
+    monkeypatch.setattr(kind, "__init__", lambda *x: (made.append(x), original(*x))[1])
+    kernels._compiled.cache_clear()
+    return made
