@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from fusile.backends.cpu import folds
+from fusile.backends.cpu import chains, folds
 from fusile.backends.cpu.accesses import Position, both
 from fusile.backends.cpu.bands import Band, rows_under
 from fusile.backends.cpu.blocks import Block
@@ -21,7 +21,7 @@ from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.prefetching import Prefetcher
 from fusile.backends.cpu.stretches import Stretches
 from fusile.backends.cpu.vectors import Vector, select
-from fusile.backends.cpu.widths import MOST_LANES, only_moves_lanes, widths_of
+from fusile.backends.cpu.widths import MOST_LANES, Widths, main_steps, only_moves_lanes, widths_of
 from fusile.dims import Size, Symbol, symbols_of
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, extent
@@ -77,6 +77,7 @@ class Emitter:
         self.bypass = Bypass(function, kernel, function.integer(bypasses), self.bases)
         self._prefetcher = Prefetcher(kernel, self.statements, self.bases, self.bypass)
         self._band: Band | None = None
+        self._meeting_points: set[Expr] = set()
         self._small_block: Block | None = None
         self.has_bands = False
 
@@ -94,9 +95,9 @@ class Emitter:
         """Write statements."""
         for statement in statements:
             if isinstance(statement, Expr):
-                self.values[statement] = getattr(self, "_" + type(statement).__name__.lower())(
-                    statement
-                )
+                value = getattr(self, "_" + type(statement).__name__.lower())(statement)
+                meets = statement in self._meeting_points
+                self.values[statement] = chains.in_step(value) if meets else value
             elif isinstance(statement, Loop):
                 self.loop(statement, 0, self.position.first(extent(statement.variable)))
             elif isinstance(statement, Fold):
@@ -139,9 +140,12 @@ class Emitter:
         in_order = loop.is_leaf and any(map(folds.keeps_order, folded))
         return not in_order and runs_in_vectors(loop, self.kernel.lane, self.kernel.nest.ordered)
 
+    def _widths(self, loop: Loop) -> Widths:
+        return widths_of(loop, self.kernel, self.function.target)
+
     def _vector_loop(self, loop: Loop, start: Vector, stop: Vector) -> None:
         function, count = self.function, extent(loop.variable)
-        lanes, main, dense = widths_of(loop, function.target)
+        lanes, main, dense, _ = self._widths(loop)
         is_scan = any(type(x) is e.Scan for x in loop.folds)
         is_shared = loop.variable in self.kernel.nest.variables[: self.kernel.parallel]
         fixed = count if isinstance(count, int) and count > 1 and not is_shared else 0
@@ -195,21 +199,16 @@ class Emitter:
         return next(dense, None)
 
     def _vector_range(self, loop: Loop, start: Vector, stop: Vector, multiple: int) -> None:
-        function = self.function
-        lanes, width, dense = widths_of(loop, function.target)
-        has_tail = multiple < lanes
-        if has_tail:
-            # With cheap masks, one masked loop is as fast as two loops, and half the code.
-            has_main = not (width == lanes and dense and "avx512bw" in function.target.features)
-        else:
-            # Folds inside need the whole width to hide their latency.
-            has_main = multiple < width and not loop.is_leaf
-        if has_main:
-            end = stop - ((stop - start) & (width - 1))
-            with function.loop(start, end, width) as index:
-                self._vector_body(loop, index, width, None)
+        function, widths = self.function, self._widths(loop)
+        if widths.chained:
+            self._meeting_points.update(chains.meeting_points(loop))
+        for step in main_steps(loop, widths, multiple, self.kernel, function.target):
+            end = stop - ((stop - start) & (step - 1))
+            with function.loop(start, end, step) as index:
+                self._vector_body(loop, index, step, None)
             start = end
-        step = lanes if has_tail else min(width, multiple)
+        has_tail = multiple < widths.tail
+        step = widths.tail if has_tail else min(widths.main, multiple)
         with function.loop(start, stop, step) as index:
             self._vector_body(loop, index, step, stop - index if has_tail else None)
 
@@ -243,7 +242,7 @@ class Emitter:
         while innermost.variable is not x.binds[-1]:
             innermost = next(s for s in reversed(innermost.body) if isinstance(s, Loop))
         along = self._is_vector_loop(innermost)
-        lanes = widths_of(innermost, self.function.target).tail if along else self.position.lanes
+        lanes = self._widths(innermost).tail if along else self.position.lanes
         return folds.kind_for(x)(
             self.function, x, lanes, along, builtin_emitter(getattr(p, x.tag[0]))
         )

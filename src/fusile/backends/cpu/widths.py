@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from fusile.backends.cpu.chains import registers_for_chain
 from fusile.backends.cpu.target import Target
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr
@@ -24,11 +25,13 @@ class Widths(NamedTuple):
     """The lanes of a loop's tail, and of its main part, which may span several registers.
 
     ``dense`` says that every access is to consecutive elements, or to one. A load may run backward.
+    ``chained`` says that one register at a time would wait for a long chain of steps.
     """
 
     tail: int
     main: int
     dense: bool
+    chained: bool = False
 
 
 def expressions_in(loop: Loop) -> Iterator[Expr]:
@@ -40,7 +43,7 @@ def expressions_in(loop: Loop) -> Iterator[Expr]:
             yield statement if isinstance(statement, Expr) else statement.value
 
 
-def widths_of(loop: Loop, target: Target) -> Widths:
+def widths_of(loop: Loop, kernel: Kernel, target: Target) -> Widths:
     """Fill registers with the narrowest data, and use several where that hides latency cheaply."""
     inside, variable = list(expressions_in(loop)), loop.variable
     data = [x for x in inside if variable in x.free and type(x) not in (e.Index, e.Checked)]
@@ -61,9 +64,29 @@ def widths_of(loop: Loop, target: Target) -> Widths:
         return Widths(lanes, lanes * (4 if sum(map(e.cost, panel)) <= LIGHT_WORK else 2), dense)
     folding = not loop.is_leaf or loop.adds_to_a_fold
     registers = 4 if folding and work <= LIGHT_WORK else 2 if work <= 200 else 1
-    if (not dense and work > LIGHT_WORK) or any(type(x) is e.Scan for x in loop.folds):
+    scans = any(type(x) is e.Scan for x in loop.folds)
+    may_widen = kernel.streams and loop.is_leaf and not scans
+    if may_widen and (needed := registers_for_chain(loop, work, dense, target)):
+        return Widths(lanes, lanes * needed, dense, chained=True)
+    if (not dense and work > LIGHT_WORK) or scans:
         registers = 1
     return Widths(lanes, lanes * (registers if dense else min(registers, 2)), dense)
+
+
+def main_steps(
+    loop: Loop, widths: Widths, multiple: int, kernel: Kernel, target: Target
+) -> list[int]:
+    """The lanes of the loops before the last one, for an extent that is a multiple of something."""
+    tail, main, dense, chained = widths
+    if multiple >= tail:
+        # Chains, and folds inside, need the whole width to hide their latency.
+        return [main] if multiple < main and (chained or not loop.is_leaf) else []
+    # With cheap masks, one masked loop is as fast as two loops, and half the code.
+    if main == tail and dense and "avx512bw" in target.features:
+        return []
+    # A row may be short, and would then be all tail.
+    is_row = kernel.nest.variables != (loop.variable,)
+    return [main, main // 2] if chained and is_row and main > 2 * tail else [main]
 
 
 def only_moves_lanes(loop: Loop) -> bool:
