@@ -6,7 +6,6 @@ A core overlaps only about a hundred instructions, so such a loop takes several 
 from __future__ import annotations
 
 from fusile.backends.cpu.target import Target
-from fusile.backends.cpu.vectors import Vector, join
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr
 from fusile.fusion.schedule import Loop
@@ -41,26 +40,10 @@ def registers_for_chain(loop: Loop, work: int, dense: bool, target: Target) -> i
 
 
 def meeting_points(loop: Loop) -> list[Expr]:
-    """The values, every few steps of a chain, that should go through `in_step`."""
+    """The values, every few steps of a chain, that should go through `Vector.in_step`."""
     steps = _steps(loop)
     return [
         x
         for x, count in steps.items()
         if type(x) is e.Apply and count // _LEAST_STEPS > _before(x, steps) // _LEAST_STEPS
     ]
-
-
-def in_step(value: Vector) -> Vector:
-    """The same value, once all its registers are computed.
-
-    Short of registers for constants, LLVM would run one register's whole chain after another's.
-    """
-    function = value.function
-    pieces = value.split(function.target.lanes(value.dtype))
-    if len(pieces) == 1 or value.dtype.itemsize < 4:
-        return value
-    kind, places = "{" + ", ".join(x.type for x in pieces) + "}", range(len(pieces))
-    constraints = ",".join([*["=v"] * len(pieces), *map(str, places)])
-    joint = function.emit(f'call {kind} asm "", "{constraints}"({", ".join(map(str, pieces))})')
-    names = (function.emit(f"extractvalue {kind} {joint}, {place}") for place in places)
-    return join([Vector(function, name, value.dtype, pieces[0].lanes) for name in names])

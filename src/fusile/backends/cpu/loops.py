@@ -97,7 +97,7 @@ class Emitter:
             if isinstance(statement, Expr):
                 value = getattr(self, "_" + type(statement).__name__.lower())(statement)
                 meets = statement in self._meeting_points
-                self.values[statement] = chains.in_step(value) if meets else value
+                self.values[statement] = value.in_step() if meets else value
             elif isinstance(statement, Loop):
                 self.loop(statement, 0, self.position.first(extent(statement.variable)))
             elif isinstance(statement, Fold):

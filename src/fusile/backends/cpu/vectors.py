@@ -230,6 +230,20 @@ class Vector:
         """These floats, which LLVM does not look through."""
         return self.intrinsic("arithmetic.fence")
 
+    def in_step(self) -> Vector:
+        """These floats, once all of their two to four registers are computed. Only for x86.
+
+        Short of registers for constants, LLVM would run one register's whole chain after another's.
+        """
+        function, pieces = self.function, self.split(self.function.target.lanes(self.dtype))
+        if not 2 <= len(pieces) <= 4 or self.dtype.itemsize < 4:
+            return self
+        kind, places = "{" + ", ".join(x.type for x in pieces) + "}", range(len(pieces))
+        constraints = ",".join([*["=v"] * len(pieces), *map(str, places)])
+        joint = function.emit(f'call {kind} asm "", "{constraints}"({", ".join(map(str, pieces))})')
+        names = (function.emit(f"extractvalue {kind} {joint}, {place}") for place in places)
+        return join([Vector(function, name, self.dtype, pieces[0].lanes) for name in names])
+
     def smaller(self, other: Any) -> Vector:
         """The minimum; ``other`` if either is NaN."""
         return select(self < other, self, other)

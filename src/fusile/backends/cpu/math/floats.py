@@ -78,9 +78,13 @@ def polynomial(x: Vector, table: Table, first: float | None = None) -> Vector:
 
 def horner(x: Vector, coefficients: Sequence[float | Vector]) -> Vector:
     """A polynomial by Horner's rule. The constant term comes first."""
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
+    total, target = x.like(coefficients[-1]), x.function.target
+    # Four registers side by side leave too few for the coefficients.
+    is_crowded = target.is_early_zen and x.lanes == 4 * target.lanes(x.dtype)
+    for done, coefficient in enumerate(reversed(coefficients[:-1]), 1):
         total = multiply_add(total, x, coefficient)
+        if is_crowded and done % 3 == 0:
+            total = total.in_step()
     return total
 
 
