@@ -1,5 +1,6 @@
 """Long chains of float steps run on several registers side by side."""
 
+import functools
 import itertools
 import re
 
@@ -23,6 +24,7 @@ MATH = {
     "largest": lambda a: np.tanh(a * a[0]).max(axis=-1),
     "strided": lambda a: np.exp(a[:, ::2]) * np.cos(a[:, ::-2]),
     "padded": lambda a: np.pad(np.exp(a), 1),
+    "long": lambda a: functools.reduce(lambda b, _: np.cos(b) + 1, range(10), a),
     "widened": lambda a: np.sin(a.astype("float64")).astype(a.dtype),
 }
 

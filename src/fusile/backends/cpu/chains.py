@@ -13,8 +13,8 @@ from fusile.ir import dtypes
 
 # The core itself overlaps the rounds of a shorter chain.
 _LEAST_STEPS = 16
-# Four registers repay their time to compile up to the first work, or for a lone chain.
-_LITTLE_WORK, _MOST_WORK = 80, 400
+# Four registers repay their time to compile up to the first work, and two up to the second.
+_MOST_WORK_FOR_FOUR, _MOST_WORK = 256, 600
 
 
 def _steps(loop: Loop) -> dict[Expr, int]:
@@ -36,7 +36,8 @@ def registers_for_chain(loop: Loop, work: int, dense: bool, target: Target) -> i
         return None
     if not target.is_early_zen:
         return 2 if dense else None
-    return 4 if dense and (work <= _LITTLE_WORK or longest >= work * 3 // 4) else 2
+    # Work beside the chain overlaps it anyway, and needs registers of its own.
+    return 4 if dense and work <= min(_MOST_WORK_FOR_FOUR, 3 * longest) else 2
 
 
 def meeting_points(loop: Loop) -> list[Expr]:

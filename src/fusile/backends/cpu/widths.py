@@ -67,7 +67,8 @@ def widths_of(loop: Loop, kernel: Kernel, target: Target) -> Widths:
     scans = any(type(x) is e.Scan for x in loop.folds)
     may_widen = kernel.streams and loop.is_leaf and not scans
     if may_widen and (needed := registers_for_chain(loop, work, dense, target)):
-        return Widths(lanes, lanes * needed, dense, chained=True)
+        # With data of several sizes, the widest already spans two registers.
+        return Widths(lanes, lanes * (needed if size == widest else 2), dense, chained=True)
     if (not dense and work > LIGHT_WORK) or scans:
         registers = 1
     return Widths(lanes, lanes * (registers if dense else min(registers, 2)), dense)
