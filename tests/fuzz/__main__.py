@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 
+from fusile.fusion import kernels
 from tests.fuzz.comparison import script
 from tests.fuzz.generator import generate
 from tests.fuzz.supervision import Supervisor, shrink
@@ -22,7 +23,12 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the seed of the first structure")
     parser.add_argument("--variants", type=int, default=40, help="sizes for each structure")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after so long")
+    parser.add_argument(
+        "--streaming", action="store_true", help="write kernels as for large arrays"
+    )
     options = parser.parse_args()
+    if options.streaming:
+        kernels._STREAMING_WORK = 1
     start, seed, passed, failures = time.monotonic(), options.seed, 0, 0
     with tempfile.TemporaryDirectory() as folder, Supervisor() as supervisor:
         os.environ.setdefault("FUSILE_CACHE_DIR", folder)

@@ -10,7 +10,7 @@ from fusile.backends.cpu.builder import Function
 from fusile.backends.cpu.interleaving import columns_of, rows_of
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.vectors import Vector, join
-from fusile.dims import Size, Symbol, product, symbols_of
+from fusile.dims import Size, Symbol, evaluate, product, symbols_of
 from fusile.dims.expression import Call, sorted_terms
 from fusile.fusion.loops import SHORT, stride_of
 from fusile.ir import dtypes
@@ -96,6 +96,12 @@ class Position:
             return None
         return 0 if self.lane is None else stride_of(address, self.lane)
 
+    def _literal(self, size: Size) -> int | None:
+        """The value in the first lane, if it is known already, as at the start of a fixed row."""
+        size = self.steadied(size)
+        known: Any = {symbol: self.values[symbol].literal for symbol in symbols_of(size)}
+        return None if None in known.values() else evaluate(size, known)
+
     def conditions(self, guards: Sequence[Size]) -> tuple[Vector | None, Vector | None]:
         """Whether no guard is negative: a part that all lanes share, and a part for each lane."""
         shared = each = None
@@ -105,6 +111,10 @@ class Position:
                 shared = both(shared, self.settled[guard])
             elif stride == 0:
                 shared = both(shared, self.first(guard) >= 0)
+            elif stride in (-1, 1) and (first := self._literal(guard)) is not None:
+                step = 1 if stride == 1 else -1
+                holds = [first + lane * step >= 0 for lane in range(self.lanes)]
+                each = both(each, self.function.constants(holds, dtypes.bool_))
             elif stride == -1:
                 each = both(each, self.function.first_lanes(self.first(guard) + 1, self.lanes))
             elif stride == 1:
@@ -231,4 +241,10 @@ class Position:
 
 def both(left: Vector | None, right: Vector | None) -> Vector | None:
     """The conjunction of conditions, where None is always true."""
-    return right if left is None else left if right is None else left & right
+    if left is None or right is None:
+        return right if left is None else left
+    if left.text[0] == right.text[0] == "<":
+        # Loads under a literal mask are quicker.
+        lanes = zip(left.text.split(","), right.text.split(","))
+        return left.function.constants(["true" in a and "true" in b for a, b in lanes], left.dtype)
+    return left & right

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from fusile.backends.cpu import masked
 from fusile.backends.cpu.vectors import Vector, element_type, join, llvm_type, mangled, select
 from fusile.ir import DType, dtypes
 
@@ -66,9 +67,7 @@ class Pointer:
         elif mask.lanes == 1:
             return self.unless(~mask, function.zeros(self.dtype)).load(lanes)
         elif function.target.has_masks(stored):
-            callee = f"llvm.masked.load.{mangled(stored, lanes)}.p0"
-            operands = [self, f"i32 {stored.itemsize}", mask, f"{kind} zeroinitializer"]
-            text = function.emit(function.call_text(kind, callee, operands))
+            return masked.load(self, mask).to(self.dtype)
         else:
             return self._load_by_lane(lanes, mask)
         return Vector(function, text, stored, lanes).to(self.dtype)
@@ -83,9 +82,7 @@ class Pointer:
             with function.when(mask):
                 self.to(stored).store(value)
         elif function.target.stores_under_masks(stored):
-            callee = f"llvm.masked.store.{mangled(stored, value.lanes)}.p0"
-            operands = [value, self, f"i32 {stored.itemsize}", mask]
-            function.effect(function.call_text("void", callee, operands))
+            masked.store(self, value, mask)
         else:
             self.to(stored).store_first(value, mask.count())
 
