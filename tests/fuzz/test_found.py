@@ -140,3 +140,15 @@ def test_a_convolution_over_no_channels_is_zero():
     for channels in (0, 3, 0):
         result = function(np.ones((2, channels, 1)), np.ones((5, channels, 5)))
         np.testing.assert_array_equal(result, np.full((2, 5, 1), channels))
+
+
+@pytest.mark.parametrize(
+    "part", [np.s_[:3], np.s_[:1], np.s_[:-1], np.s_[:, :2], np.s_[:0]], ids=str
+)
+@pytest.mark.parametrize("reduce", [np.sum, np.argmin])
+def test_all_rows_are_reduced_beside_work_on_the_first_few(reduce, part):
+    def function(x):
+        doubled = x * 2
+        return reduce(doubled, axis=1), doubled[part] + 1
+
+    agrees(function, (whole_numbers(6, 4),), (whole_numbers(40, 33),))

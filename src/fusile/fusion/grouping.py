@@ -315,9 +315,9 @@ class Grouping:
         [x], rank = node.inputs, node.spec.ndim
         axes = node.params.get("axes", (node.params.get("axis"),))
         trailing = sorted(axes) == list(range(rank, x.spec.ndim)) and node.spec.size != 1
-        return (
-            trailing and group.cost <= KERNEL_LIMIT and Use(group, group.position) in self.uses[x]
-        )
+        # A leading slice is needed at the same position as the whole array.
+        is_walked = group.shape == x.spec.shape and Use(group, group.position) in self.uses[x]
+        return trailing and is_walked and group.cost <= KERNEL_LIMIT
 
     def _inline(self, node: Node, use: Use, paths: set[Path]) -> None:
         primitive, (group, position, guards) = node.primitive, use

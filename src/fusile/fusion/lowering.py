@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fusile.dims import Size, Symbol, nonnegative, substitute
+from fusile.dims import Size, Symbol, nonnegative, product, substitute
 from fusile.fusion import epilogues
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Buffer, Expr, Failure, Load, Store
 from fusile.fusion.grouping import Grouping
-from fusile.fusion.groups import Group, Use
+from fusile.fusion.groups import Group, Use, path_of
 from fusile.fusion.indices import (
     Placement,
     Position,
@@ -176,6 +176,8 @@ class Lowering:
         order = _layout_of_loads(values, group) if may_reorder else None
         stores = []
         for (node, position), value in zip(members, values):
+            visits = product(map(e.extent, path_of(position, group)))
+            assert visits == product(node.spec.shape), "a stored node must be written whole"
             self.placements[node] = Placement.dense(node, order)
             stores.append(_store(self.placements[node], position, value))
         self._add_loop(_in_order(group, order), stores)
