@@ -152,3 +152,12 @@ def test_all_rows_are_reduced_beside_work_on_the_first_few(reduce, part):
         return reduce(doubled, axis=1), doubled[part] + 1
 
     agrees(function, (whole_numbers(6, 4),), (whole_numbers(40, 33),))
+
+
+def test_rows_are_reduced_beside_work_that_goes_down_columns():
+    def function(x):
+        doubled = x * 2
+        return doubled.min(axis=1), doubled - doubled.max(axis=0, keepdims=True)
+
+    agrees(function, (whole_numbers(70, 70),))
+    agrees(function, (whole_numbers(20, 133),))

@@ -317,7 +317,9 @@ class Grouping:
         trailing = sorted(axes) == list(range(rank, x.spec.ndim)) and node.spec.size != 1
         # A leading slice is needed at the same position as the whole array.
         is_walked = group.shape == x.spec.shape and Use(group, group.position) in self.uses[x]
-        return trailing and is_walked and group.cost <= KERNEL_LIMIT
+        path = path_of(group.position[:rank], group)
+        by_rows = is_walked and path == group.variables[: len(path)]
+        return trailing and by_rows and group.cost <= KERNEL_LIMIT
 
     def _inline(self, node: Node, use: Use, paths: set[Path]) -> None:
         primitive, (group, position, guards) = node.primitive, use

@@ -176,8 +176,11 @@ class Lowering:
         order = _layout_of_loads(values, group) if may_reorder else None
         stores = []
         for (node, position), value in zip(members, values):
-            visits = product(map(e.extent, path_of(position, group)))
-            assert visits == product(node.spec.shape), "a stored node must be written whole"
+            path = path_of(position, group)
+            assert path == group.variables[: len(path)], "an element would be stored many times"
+            assert product(map(e.extent, path)) == product(node.spec.shape), (
+                "a part would not be stored"
+            )
             self.placements[node] = Placement.dense(node, order)
             stores.append(_store(self.placements[node], position, value))
         self._add_loop(_in_order(group, order), stores)

@@ -205,6 +205,7 @@ class Position:
         stride, lanes, mask, count = self.stride(address), self.lanes, self.mask, len(values)
         if stride == 0:
             for place, value in enumerate(values):
+                assert value.lanes == 1, "the lanes would overrun their one place"
                 (base + self.first(address) + place).store(value)
         elif stride == count == 1 and mask is None:
             store_whole(base + self.first(address), values[0].splat(lanes))
