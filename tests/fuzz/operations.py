@@ -207,6 +207,22 @@ def normalized(d):
             x = d.add("monotone", d.choose("xp.tanh({0})", "xp.exp({0})"), x, detail="math")
 
 
+def shared(d):
+    """Several results of one value: of its rows, of its first part, and of its columns."""
+    x = _plain(d, d.pick(2))
+    x = d.add("monotone", "{0} + {0}", x)
+    for _ in range(d.choose(2, 3)):
+        if d.chance(0.5):
+            code = f"xp.{d.choose('max', 'argmin')}({{0}}, axis=-1)"
+            d.add("extreme", code, x, detail="xp.max({0}, axis=-1)")
+        elif d.chance(0.5):
+            part = d.add("view", "{0}" + d.choose("[:3]", "[:1]", "[:-1]", "[..., :2]"), x)
+            d.add("monotone", "{0} + {0}", part)
+        else:
+            code = "xp.max({0}, axis=0, keepdims=True)"
+            d.add("monotone", "{0} + {1}", x, d.add("extreme", code, x, detail=code))
+
+
 def scanned(d):
     x = d.pick(1)
     name, axis = d.choose("sum", "sum", "max", "min", "prod"), d.axis(x)
@@ -355,5 +371,5 @@ WEIGHTS = {
     broadcast: 2, windows: 1, rearranged: 2, padded: 3, joined: 4, selected: 2, normalized: 3,
     scanned: 3, gathered: 4, written: 8, multiplied: 4, convolved: 2, pooled: 1, attended: 2,
     on_the_host: 1, masked: 1, generated: 1, new_input: 1, long_chain: 1,
-    with_shared_heads: 1,
+    with_shared_heads: 1, shared: 3,
 }  # fmt: skip
