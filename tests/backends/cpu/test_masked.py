@@ -55,3 +55,31 @@ def test_a_short_padded_row_is_not_read_past_its_ends(edge):
     with checking(edge):
         result = fx.jit(function)(a, a + 1)
     np.testing.assert_allclose(result, function(a, a + 1), rtol=1e-6)
+
+
+NARROWED = [("uint16", "uint8"), ("int32", "int8"), ("int32", "int16"), ("int64", "uint8")]
+NARROWED += [("int64", "int16"), ("int64", "int32")]
+
+
+@pytest.mark.parametrize(("wide", "narrow"), NARROWED)
+@pytest.mark.parametrize("level", TARGETS)
+def test_a_lone_narrowed_lane_is_stored_narrow(level, wide, narrow):
+    wide, narrow, module = np.dtype(wide), np.dtype(narrow), Module(TARGETS[level])
+    cases = [(1 << bits, count) for bits in range(1, 8) for count in (1, (1 << bits - 1) + 1)]
+    for lanes, count in cases:
+        function = module.function(f"store{count}of{lanes}", [wide], [narrow])
+        source, stored = function.arguments
+        stored.store(source.load(lanes).to(narrow), function.first_lanes(count, lanes))
+    code, source = machine.load(module), ~np.arange(136, dtype=wide)
+    for lanes, count in cases:
+        stored = np.zeros_like(source, narrow)
+        code.function(f"store{count}of{lanes}", 2)(source.ctypes.data, stored.ctypes.data)
+        assert (stored == source.astype(narrow) * (np.arange(136) < count)).all()
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "int16", "uint8"])
+def test_narrowed_rows_that_end_in_one_lane_stay_inside_their_array(dtype):
+    x = np.random.default_rng(0).integers(0, 200, (12, 11, 3, 5)).astype("float32")
+    with checking("end"):
+        result = np.asarray(fx.jit(lambda a: a.transpose(0, 3, 1, 2).astype(dtype))(fx.asarray(x)))
+    np.testing.assert_array_equal(result.astype("float32"), x.transpose(0, 3, 1, 2))

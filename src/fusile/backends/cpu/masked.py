@@ -32,6 +32,8 @@ def store(target: Pointer, value: Vector, mask: Vector) -> None:
     """Write the mask's lanes of a value that has the stored dtype."""
     function, stored = target.function, target.stored
     if _is_left_to_llvm(mask):
+        if stored.itemsize < 8 and stored != dtypes.float32:
+            value, mask = _kept_narrow(value, mask)
         callee = f"llvm.masked.store.{mangled(stored, value.lanes)}.p0"
         operands = [value, target, f"i32 {stored.itemsize}", mask]
         return function.effect(function.call_text("void", callee, operands))
@@ -49,6 +51,16 @@ def _is_left_to_llvm(mask: Vector) -> bool:
     That happens where it learns so late, so only literal masks are safe in its portable form.
     """
     return "avx512bw" in mask.function.target.features or not mask.text.startswith("%")
+
+
+def _kept_narrow(value: Vector, mask: Vector) -> tuple[Vector, Vector]:
+    """The same lanes, with no sign of how they were made.
+
+    LLVM would let an AVX-512 store do the narrowing, and write a lone lane at its former width.
+    """
+    lanes = value.lanes + -value.lanes % max(4 // value.dtype.itemsize, 1)
+    floats = _resized(value, lanes).bits_as(dtypes.float32)
+    return floats.fenced().bits_as(value.dtype), _resized(mask, lanes)
 
 
 def _registers(start: Pointer, mask: Vector) -> Iterator[tuple[str, Pointer, Vector]]:
