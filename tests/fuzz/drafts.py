@@ -12,7 +12,7 @@ PROBES = (Variant(5, 6, 7), Variant(10, 6, 7), Variant(5, 12, 7), Variant(5, 6, 
 FLOATS = ("float32",) * 6 + ("float64",) * 3 + ("float16", "bfloat16")
 INTEGERS = ("int32", "int64", "int8", "uint8") * 2 + ("int16", "uint16", "uint32", "uint64")
 DTYPES = (*FLOATS, *FLOATS, *INTEGERS, "bool", "bool")
-SIZES = ("a", "b", "c") * 4 + ("1", "2", "3", "4", "1", "2", "3", "5", "8", "16", "17")
+SIZES = ("a", "b", "c") * 5 + ("1", "2", "3", "4", "1", "2", "3", "5", "8", "9", "16", "17", "33")
 _MOST_ELEMENTS, _MOST_AXES = 40_000, 6
 # What NumPy raises for a step that means nothing.
 REFUSALS = (Unsuitable, ValueError, TypeError, IndexError, OverflowError, ZeroDivisionError)
