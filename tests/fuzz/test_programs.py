@@ -40,7 +40,7 @@ def test_they_agree_at_lower_levels(level, seed, monkeypatch):
 
 def test_the_tolerances_are_tight_enough_to_notice_small_errors():
     noticed = []
-    for seed in range(60):
+    for seed in range(300):
         program, [variant] = generate(random.Random(seed), 1)
         reference, name = reference_for(program, variant), program.outputs[0]
         if reference and reference.values[name].size and reference.values[name].itemsize > 2:
