@@ -88,6 +88,8 @@ class Function:
         self.is_optimized = True
         # How many lanes its gathers have loaded with an instruction for each.
         self.gathered_lanes = 0
+        # The vectors of bytes that were only loaded, fenced or shuffled. See `Vector.shuffle`.
+        self.plain_bytes: set[str] = set()
         self._allocations: list[str] = []
         self._lines: list[str] = []
         self._block = "entry"

@@ -59,8 +59,7 @@ def _kept_narrow(value: Vector, mask: Vector) -> tuple[Vector, Vector]:
     LLVM would let an AVX-512 store do the narrowing, and write a lone lane at its former width.
     """
     lanes = value.lanes + -value.lanes % max(4 // value.dtype.itemsize, 1)
-    floats = _resized(value, lanes).bits_as(dtypes.float32)
-    return floats.fenced().bits_as(value.dtype), _resized(mask, lanes)
+    return _resized(value, lanes).fenced(), _resized(mask, lanes)
 
 
 def _registers(start: Pointer, mask: Vector) -> Iterator[tuple[str, Pointer, Vector]]:

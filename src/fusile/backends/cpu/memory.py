@@ -70,6 +70,8 @@ class Pointer:
             return masked.load(self, mask).to(self.dtype)
         else:
             return self._load_by_lane(lanes, mask)
+        if stored.itemsize == 1:
+            function.plain_bytes.add(text)
         return Vector(function, text, stored, lanes).to(self.dtype)
 
     def store(self, value: Vector, mask: Vector | None = None) -> None:

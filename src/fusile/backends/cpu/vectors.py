@@ -227,7 +227,9 @@ class Vector:
         )
 
     def fenced(self) -> Vector:
-        """These floats, which LLVM does not look through."""
+        """These values, which LLVM does not look through. Integers must fill whole words."""
+        if element_type(self.dtype).startswith("i"):
+            return self.bits_as(dtypes.float32).fenced().bits_as(self.dtype)
         return self.intrinsic("arithmetic.fence")
 
     def in_step(self) -> Vector:
@@ -322,10 +324,27 @@ class Vector:
         if self.lanes == 1:
             pair = self.splat(2).with_lane(1, self if other is None else other)
             return pair.shuffle(lanes)
-        second = f"{self.type} poison" if other is None else other
+        sources, plain = [self] if other is None else [self, other], self.function.plain_bytes
+        if self._may_hang_llvm(lanes):
+            sources = [x if x.text in plain else x.fenced() for x in sources]
+            plain.update(x.text for x in sources)
+        first, second, *_ = *sources, f"{self.type} poison"
         mask = ", ".join(f"i32 {lane}" for lane in lanes)
-        return self._new(
-            f"shufflevector {self}, {second}, <{len(lanes)} x i32> <{mask}>", lanes=len(lanes)
+        result = self._new(
+            f"shufflevector {first}, {second}, <{len(lanes)} x i32> <{mask}>", lanes=len(lanes)
+        )
+        if all(x.text in plain for x in sources):
+            plain.add(result.text)
+        return result
+
+    def _may_hang_llvm(self, lanes: Sequence[int]) -> bool:
+        """With AVX-512, LLVM can loop for ever on a shuffle of 64 bytes that it sees computed."""
+        return (
+            element_type(self.dtype) == "i8"
+            and "avx512bw" in self.function.target.features
+            and max(self.lanes, len(lanes)) >= 64
+            and self.lanes % 4 == 0
+            and list(lanes) != list(range(lanes[0], lanes[0] + len(lanes)))
         )
 
     def split(self, lanes: int) -> list[Vector]:
