@@ -8,6 +8,7 @@ from fusile.backends.cpu.builder import Module
 from fusile.backends.cpu.target import target_named
 from fusile.ir import dtypes
 from tests.backends.cpu.vector_harness import runnable_targets
+from tests.compiling import compare
 from tests.processes import run
 
 REPEATS = [(times, first) for times in (2, 3, 8) for first in (0, 16, 32)]
@@ -38,3 +39,14 @@ def test_the_bytes_of_a_sum_are_repeated(level):
     for times, first in REPEATS:
         code.function(f"repeat{times}from{first}", 2)(source.ctypes.data, result.ctypes.data)
         assert (result == (source[:64] + source[64:])[first:].repeat(times)[:64]).all()
+
+
+def add_mirrored_matrices():
+    for shape in [(256, 5, 4), (100, 11, 4)]:
+        x = np.random.default_rng(0).integers(0, 256, shape, "uint8")
+        compare(lambda a: (a + a[::-1])[..., ::-1], x)
+    print("equal")
+
+
+def test_a_sum_of_two_like_shuffles_compiles():
+    assert run(__name__, "add_mirrored_matrices()", seconds=60) == "equal\n"

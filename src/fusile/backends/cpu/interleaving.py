@@ -18,7 +18,9 @@ def pick(vectors: Sequence[Vector], places: Sequence[int]) -> Vector:
             for place, old in zip(places, layout)
         ]
         result, layout = result.shuffle(taken, vectors[source]), list(range(lanes))
-    return result if others else result.shuffle(layout)
+    result = result if others else result.shuffle(layout)
+    # LLVM would move arithmetic on two like results ahead of their shuffle.
+    return result.fenced() if result.may_hang_llvm(places) else result
 
 
 def _is_for_llvm(vectors: Sequence[Vector]) -> bool:

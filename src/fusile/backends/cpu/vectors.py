@@ -325,8 +325,8 @@ class Vector:
             pair = self.splat(2).with_lane(1, self if other is None else other)
             return pair.shuffle(lanes)
         sources, plain = [self] if other is None else [self, other], self.function.plain_bytes
-        if self._may_hang_llvm(lanes):
-            sources = [x if x.text in plain else x.fenced() for x in sources]
+        if self.may_hang_llvm(lanes):
+            sources = [x if x.text in plain or x.text[0] != "%" else x.fenced() for x in sources]
             plain.update(x.text for x in sources)
         first, second, *_ = *sources, f"{self.type} poison"
         mask = ", ".join(f"i32 {lane}" for lane in lanes)
@@ -337,8 +337,8 @@ class Vector:
             plain.add(result.text)
         return result
 
-    def _may_hang_llvm(self, lanes: Sequence[int]) -> bool:
-        """With AVX-512, LLVM can loop for ever on a shuffle of 64 bytes that it sees computed."""
+    def may_hang_llvm(self, lanes: Sequence[int]) -> bool:
+        """Whether LLVM could loop for ever on this shuffle, if it saw arithmetic ahead of it."""
         return (
             element_type(self.dtype) == "i8"
             and "avx512bw" in self.function.target.features
