@@ -34,10 +34,11 @@ def registers_for_chain(loop: Loop, work: int, dense: bool, target: Target) -> i
     longest = max(_steps(loop).values(), default=0)
     if not target.is_x86 or longest < max(_LEAST_STEPS, work // 4) or work > _MOST_WORK:
         return None
-    if not target.is_early_zen:
-        return 2 if dense else None
+    if not dense:
+        return 2 if target.is_early_zen else None
     # Work beside the chain overlaps it anyway, and needs registers of its own.
-    return 4 if dense and work <= min(_MOST_WORK_FOR_FOUR, 3 * longest) else 2
+    has_room = work <= min(_MOST_WORK_FOR_FOUR, 3 * longest)
+    return 4 if has_room and (target.is_early_zen or target.is_late_zen) else 2
 
 
 def meeting_points(loop: Loop) -> list[Expr]:
