@@ -19,6 +19,7 @@ from fusile.fusion.groups import (
     Path,
     Use,
     is_injective,
+    is_outermost,
     is_unrolled,
     needed_prefix,
     normalized_axes,
@@ -280,7 +281,7 @@ class Grouping:
         """Whether a use visits each element of the node exactly once, in the outer loops."""
         group, shape = use.group, node.spec.shape
         path = path_of(use.position, group)
-        if use.guards or path != group.variables[: len(path)] or node.primitive.family == "view":
+        if use.guards or not is_outermost(path, group) or node.primitive.family == "view":
             return False
         if any(needed_prefix(use, other) != path for other in self.uses[node][use]):
             return False
@@ -317,8 +318,7 @@ class Grouping:
         trailing = sorted(axes) == list(range(rank, x.spec.ndim)) and node.spec.size != 1
         # A leading slice is needed at the same position as the whole array.
         is_walked = group.shape == x.spec.shape and Use(group, group.position) in self.uses[x]
-        path = path_of(group.position[:rank], group)
-        by_rows = is_walked and path == group.variables[: len(path)]
+        by_rows = is_walked and is_outermost(path_of(group.position[:rank], group), group)
         return trailing and by_rows and group.cost <= KERNEL_LIMIT
 
     def _inline(self, node: Node, use: Use, paths: set[Path]) -> None:

@@ -77,6 +77,11 @@ def path_of(position: Position, group: Group) -> Path:
     return tuple(variable for variable in group.variables if variable in free)
 
 
+def is_outermost(path: Path, group: Group) -> bool:
+    """Whether these are a group's first loops, so that no other loop repeats them."""
+    return path == group.variables[: len(path)]
+
+
 def needed_prefix(use: Use, path: Path) -> Path | None:
     """The loops in which a use is computed, or None if some of them would only repeat it."""
     free = {variable for size in (*use.position, *use.guards) for variable in variables_of(size)}

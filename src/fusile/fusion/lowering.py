@@ -10,7 +10,7 @@ from fusile.fusion import epilogues
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Buffer, Expr, Failure, Load, Store
 from fusile.fusion.grouping import Grouping
-from fusile.fusion.groups import Group, Use, path_of
+from fusile.fusion.groups import Group, Use, is_outermost, path_of
 from fusile.fusion.indices import (
     Placement,
     Position,
@@ -177,7 +177,7 @@ class Lowering:
         stores = []
         for (node, position), value in zip(members, values):
             path = path_of(position, group)
-            assert path == group.variables[: len(path)], "an element would be stored many times"
+            assert is_outermost(path, group), "an element would be stored many times"
             assert product(map(e.extent, path)) == product(node.spec.shape), (
                 "a part would not be stored"
             )

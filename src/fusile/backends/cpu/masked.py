@@ -25,7 +25,7 @@ def load(source: Pointer, mask: Vector) -> Vector:
         function.call(f"llvm.x86.avx.maskload.{form}", place, x, returns=floats, lanes=x.lanes)
         for form, place, x in _registers(source, mask)
     ]
-    return _resized(join(pieces), lanes).bits_as(stored)
+    return join(pieces).resized(lanes).bits_as(stored)
 
 
 def store(target: Pointer, value: Vector, mask: Vector) -> None:
@@ -33,14 +33,15 @@ def store(target: Pointer, value: Vector, mask: Vector) -> None:
     function, stored = target.function, target.stored
     if _is_left_to_llvm(mask):
         if stored.itemsize < 8 and stored != dtypes.float32:
-            value, mask = _kept_narrow(value, mask)
+            # LLVM would let an AVX-512 store narrow, and write a lone lane at its former width.
+            value = value.fenced()
         callee = f"llvm.masked.store.{mangled(stored, value.lanes)}.p0"
         operands = [value, target, f"i32 {stored.itemsize}", mask]
         return function.effect(function.call_text("void", callee, operands))
     registers = list(_registers(target, mask))
     width = registers[0][2].lanes
     floats = value.bits_as(dtypes.float32 if stored.itemsize == 4 else dtypes.float64)
-    pieces = _resized(floats, width * len(registers)).split(width)
+    pieces = floats.resized(width * len(registers)).split(width)
     for (form, place, signs), piece in zip(registers, pieces):
         function.call(f"llvm.x86.avx.maskstore.{form}", place, signs, piece)
 
@@ -50,16 +51,7 @@ def _is_left_to_llvm(mask: Vector) -> bool:
 
     That happens where it learns so late, so only literal masks are safe in its portable form.
     """
-    return "avx512bw" in mask.function.target.features or not mask.text.startswith("%")
-
-
-def _kept_narrow(value: Vector, mask: Vector) -> tuple[Vector, Vector]:
-    """The same lanes, with no sign of how they were made.
-
-    LLVM would let an AVX-512 store do the narrowing, and write a lone lane at its former width.
-    """
-    lanes = value.lanes + -value.lanes % max(4 // value.dtype.itemsize, 1)
-    return _resized(value, lanes).fenced(), _resized(mask, lanes)
+    return "avx512bw" in mask.function.target.features or mask.is_constant
 
 
 def _registers(start: Pointer, mask: Vector) -> Iterator[tuple[str, Pointer, Vector]]:
@@ -68,12 +60,5 @@ def _registers(start: Pointer, mask: Vector) -> Iterator[tuple[str, Pointer, Vec
     size = 16 if mask.lanes * item <= 16 else 32
     form, width = ("ps" if item == 4 else "pd") + ("" if size == 16 else ".256"), size // item
     signs = -mask.to(dtypes.int32 if item == 4 else dtypes.int64)
-    for number, piece in enumerate(_resized(signs, mask.lanes + -mask.lanes % width).split(width)):
+    for number, piece in enumerate(signs.resized(mask.lanes + -mask.lanes % width).split(width)):
         yield form, start + number * width, piece
-
-
-def _resized(value: Vector, lanes: int) -> Vector:
-    """So many of its lanes, with zeros after the last."""
-    if lanes == value.lanes:
-        return value
-    return value.shuffle([min(lane, value.lanes) for lane in range(lanes)], value.like(0))

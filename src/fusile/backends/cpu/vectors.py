@@ -86,6 +86,11 @@ class Vector:
         raise TypeError("a Vector has no value while code is generated; use select or when")
 
     @property
+    def is_constant(self) -> bool:
+        """Whether every lane is written out, and not computed."""
+        return not self.text.startswith("%")
+
+    @property
     def literal(self) -> int | float | None:
         """The number in every lane, if this is a constant integer, float32 or float64."""
         text = self.text.rpartition(" ")[2].rstrip(")")
@@ -108,7 +113,7 @@ class Vector:
         if self.lanes == lanes:
             return self
         assert self.lanes == 1, f"{self.lanes} lanes cannot become {lanes}"
-        if not self.text.startswith("%"):
+        if self.is_constant:
             return Vector(self.function, f"splat ({self})", self.dtype, lanes)
         kind = llvm_type(self.dtype, lanes)
         first = self._new(f"insertelement {kind} poison, {self}, i32 0", lanes=lanes)
@@ -227,10 +232,11 @@ class Vector:
         )
 
     def fenced(self) -> Vector:
-        """These values, which LLVM does not look through. Integers must fill whole words."""
-        if element_type(self.dtype).startswith("i"):
-            return self.bits_as(dtypes.float32).fenced().bits_as(self.dtype)
-        return self.intrinsic("arithmetic.fence")
+        """These values, which LLVM does not look through."""
+        if not element_type(self.dtype).startswith("i"):
+            return self.intrinsic("arithmetic.fence")
+        whole_words = self.resized(self.lanes + -self.lanes % max(4 // self.dtype.itemsize, 1))
+        return whole_words.bits_as(dtypes.float32).fenced().bits_as(self.dtype).resized(self.lanes)
 
     def in_step(self) -> Vector:
         """These floats, once all of their two to four registers are computed. Only for x86.
@@ -326,7 +332,7 @@ class Vector:
             return pair.shuffle(lanes)
         sources, plain = [self] if other is None else [self, other], self.function.plain_bytes
         if self.may_hang_llvm(lanes):
-            sources = [x if x.text in plain or x.text[0] != "%" else x.fenced() for x in sources]
+            sources = [x if x.text in plain or x.is_constant else x.fenced() for x in sources]
             plain.update(x.text for x in sources)
         first, second, *_ = *sources, f"{self.type} poison"
         mask = ", ".join(f"i32 {lane}" for lane in lanes)
@@ -346,6 +352,12 @@ class Vector:
             and self.lanes % 4 == 0
             and list(lanes) != list(range(lanes[0], lanes[0] + len(lanes)))
         )
+
+    def resized(self, lanes: int) -> Vector:
+        """So many of its lanes, with zeros after the last."""
+        if lanes > self.lanes:
+            return self.shuffle([min(lane, self.lanes) for lane in range(lanes)], self.like(0))
+        return self if lanes == self.lanes else self.shuffle(range(lanes))
 
     def split(self, lanes: int) -> list[Vector]:
         """Consecutive pieces of so many lanes."""

@@ -72,9 +72,5 @@ def _unmasked(name: str, x: Vector, *others: Any) -> Vector:
 
 def _by_register(apply: Callable[..., Vector], *operands: Vector) -> Vector:
     lanes, full = operands[0].lanes, 64 // operands[0].dtype.itemsize
-    padding = -lanes % full
-    if padding:
-        order = [min(lane, lanes) for lane in range(lanes + padding)]
-        operands = tuple(x.shuffle(order, x.like(0)) for x in operands)
-    result = join([apply(*pieces) for pieces in zip(*(x.split(full) for x in operands))])
-    return result.shuffle(range(lanes)) if padding else result
+    padded = [x.resized(lanes + -lanes % full) for x in operands]
+    return join([apply(*pieces) for pieces in zip(*(x.split(full) for x in padded))]).resized(lanes)
