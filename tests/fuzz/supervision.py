@@ -5,6 +5,7 @@ import multiprocessing
 import time
 from typing import NamedTuple
 
+import fusile as fx
 from tests.fuzz.comparison import Mismatch, compare
 
 _SECONDS_PER_VARIANT, _SECONDS_TO_SHRINK = 120, 15
@@ -18,7 +19,7 @@ class Outcome(NamedTuple):
     index: int = 0
 
 
-def _serve(connection, progress):
+def _serve(connection, progress, backend):
     faulthandler.enable(all_threads=False)
 
     def on_variant(index):
@@ -27,7 +28,8 @@ def _serve(connection, progress):
 
     while case := connection.recv():
         try:
-            outcome = Outcome(compare(*case, on_variant))
+            with fx.use_backend(backend):
+                outcome = Outcome(compare(*case, on_variant))
         except Mismatch as error:
             outcome = Outcome(0, str(error), progress.value)
         faulthandler.cancel_dump_traceback_later()
@@ -36,6 +38,9 @@ def _serve(connection, progress):
 
 class Supervisor:
     """Keeps one child process running, for the length of a ``with`` block."""
+
+    def __init__(self, backend="cpu"):
+        self._backend = backend
 
     def __enter__(self):
         self._context = multiprocessing.get_context("fork")
@@ -51,7 +56,9 @@ class Supervisor:
         """The outcome of one program."""
         if self._child is None:
             self._connection, theirs = self._context.Pipe()
-            self._child = self._context.Process(target=_serve, args=(theirs, self._progress))
+            self._child = self._context.Process(
+                target=_serve, args=(theirs, self._progress, self._backend)
+            )
             self._child.start()
             theirs.close()
         self._connection.send((program, variants))

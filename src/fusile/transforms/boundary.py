@@ -15,6 +15,8 @@ from fusile.lazy.concrete import eval, to_numpy
 from fusile.lazy.tracing import Trace, Traced, is_tracing, trace_function
 from fusile.ops.numpy.swapping import numpy_stand_in
 from fusile.ops.operands import WEAK, as_array, conform, merge_shapes
+from fusile.runtime import devices
+from fusile.runtime.devices import GPU
 
 
 def is_array(x: Any) -> bool:
@@ -133,11 +135,20 @@ def write_back(holder: Any, final: Array) -> None:
 
 
 def delivery(arguments: Any) -> Callable[[Any], Any]:
-    """What turns results into NumPy arrays if all the arrays among the arguments are NumPy's."""
+    """What turns results into NumPy arrays if all the arrays among the arguments are NumPy's.
+
+    If one is on the GPU, so are all results, even those that do not depend on it.
+    """
     if is_tracing():
         return _unchanged
-    origins = {type(x) is Array for x in trees.flatten(arguments)[0] if is_array(x)}
-    return _as_numpy if origins == {False} else _unchanged
+    arrays = [x for x in trees.flatten(arguments)[0] if is_array(x)]
+    if devices.state.in_use and any(type(x) is Array and x.device == GPU for x in arrays):
+        return _on_gpu
+    return _as_numpy if {type(x) is Array for x in arrays} == {False} else _unchanged
+
+
+def _on_gpu(tree: Any) -> Any:
+    return trees.map_leaves(lambda x: x.to_device(GPU) if type(x) is Array else x, tree)
 
 
 def _unchanged(tree: Any) -> Any:

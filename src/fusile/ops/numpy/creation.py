@@ -76,7 +76,8 @@ def _full_like(
     *,
     device: Any = None,
 ) -> Array:
-    return _full(a.shape if shape is None else shape, fill_value, _dtype(dtype, a.dtype))
+    filled = _full(a.shape if shape is None else shape, fill_value, _dtype(dtype, a.dtype))
+    return filled.to_device(device or a.device)
 
 
 def _register_filled(plain: Any, like: Any, value: int) -> None:
