@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from fusile.lazy import trees
 from fusile.lazy.array import Array, moved, read, wrap
 from fusile.lazy.placing import data_for
 from fusile.lazy.values import context, leaf
 from fusile.runtime.backend import BACKENDS, backend_named
-from fusile.runtime.devices import GPU, HOST, on_host
+from fusile.runtime.devices import GPU, HOST, on_host, state
 
 
 def checked_device(name: str, device: Any) -> str | None:
@@ -50,3 +51,15 @@ def placed(name: str, x: Array, device: Any) -> Array:
     result = wrap(value)
     result._scalar = x._scalar
     return result
+
+
+def is_on_gpu(x: Any) -> bool:
+    """Whether something is a fusile array on the GPU."""
+    return type(x) is Array and x.device == GPU
+
+
+def beside(result: Any, *operands: Any) -> Any:
+    """A result that was not computed from its operands' values, on their device all the same."""
+    if not state.in_use or not any(map(is_on_gpu, trees.flatten(operands)[0])):
+        return result
+    return trees.map_leaves(lambda x: placed("", x, GPU) if type(x) is Array else x, result)

@@ -13,10 +13,10 @@ from fusile.lazy import trees
 from fusile.lazy.array import Array, read, root_of, wrap, write
 from fusile.lazy.concrete import eval, to_numpy
 from fusile.lazy.tracing import Trace, Traced, is_tracing, trace_function
+from fusile.ops.devices import beside, is_on_gpu
 from fusile.ops.numpy.swapping import numpy_stand_in
 from fusile.ops.operands import WEAK, as_array, conform, merge_shapes
 from fusile.runtime import devices
-from fusile.runtime.devices import GPU
 
 
 def is_array(x: Any) -> bool:
@@ -142,13 +142,9 @@ def delivery(arguments: Any) -> Callable[[Any], Any]:
     if is_tracing():
         return _unchanged
     arrays = [x for x in trees.flatten(arguments)[0] if is_array(x)]
-    if devices.state.in_use and any(type(x) is Array and x.device == GPU for x in arrays):
-        return _on_gpu
+    if devices.state.in_use and (on_gpu := [*filter(is_on_gpu, arrays)]):
+        return lambda tree: beside(tree, on_gpu)
     return _as_numpy if {type(x) is Array for x in arrays} == {False} else _unchanged
-
-
-def _on_gpu(tree: Any) -> Any:
-    return trees.map_leaves(lambda x: x.to_device(GPU) if type(x) is Array else x, tree)
 
 
 def _unchanged(tree: Any) -> Any:

@@ -52,6 +52,7 @@ def test_results_follow_their_operands():
     x, other = fx.arange(6.0, device="cuda").reshape(2, 3), fx.ones(3)
     results = [x + other, other + x, x.T, x[1, 2], x[x > 2], x.sum(), x @ other, np.sort(x)]
     results += [fx.zeros_like(x), np.ones_like(x), fx.asarray(x), copy.deepcopy(x), x.astype(int)]
+    results += [fx.isnan(x.astype(int)), x.imag, np.i0(x), *fx.unique_all(x), np.bincount(x[0] > 0)]
     results += [fx.jit(lambda x: fx.zeros(2))(x), fx.jit(lambda y: x + y)(other)]
     results += [fx.grad(fx.sum)(x), fx.vmap(fx.sum)(x), *fx.scan(lambda a, b: (a + b, b), other, x)]
     assert {result.device for result in results} == {"cuda"}

@@ -44,9 +44,9 @@ def _api() -> Any:
 
 
 def _output(program: Any, kind: str) -> bytes:
-    output = bytes(getattr(_api(), f"nvrtcGet{kind}Size")(program)[1])
+    output = bytearray(getattr(_api(), f"nvrtcGet{kind}Size")(program)[1])
     getattr(_api(), f"nvrtcGet{kind}")(program, output)
-    return output
+    return bytes(output)
 
 
 def compiled(text: str, architecture: str, kind: str = "CUBIN") -> bytes:
