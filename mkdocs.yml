@@ -9,6 +9,7 @@ nav:
       - numpy-differences.md
       - linear-algebra.md
       - accuracy.md
+      - gpu.md
   - Learning:
       - gradients.md
       - training.md

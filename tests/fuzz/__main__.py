@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 
+from fusile.backends.cuda import dividing, forms
 from fusile.fusion import kernels
 from tests.fuzz.comparison import script
 from tests.fuzz.generator import generate
@@ -33,6 +34,12 @@ def main():
         importlib.import_module("tests.backends.cuda.emulator").install()
     if options.streaming:
         kernels._STREAMING_WORK = 1
+        dividing._CACHED, dividing._TEAM_PART, dividing._LONE_PART, forms._FEW_ELEMENTS = (
+            0,
+            16,
+            2,
+            0,
+        )
     start, seed, passed, failures = time.monotonic(), options.seed, 0, 0
     with tempfile.TemporaryDirectory() as folder, Supervisor(options.backend) as supervisor:
         os.environ.setdefault("FUSILE_CACHE_DIR", folder)

@@ -89,13 +89,15 @@ def test_a_sample_with_every_axis_open(cases):
         assert run(sample) >= (PASSING_SHARE - 0.1) * len(sample)
 
 
-def test_a_sample_compiled(cases):
+@pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_sample_compiled(cases, name):
     sample = [case for case in cases if zlib.crc32(case.name.encode()) % 20 == 0]
-    with fx.use_backend("cpu"):
+    with fx.use_backend(name):
         assert run(sample) >= (PASSING_SHARE - 0.1) * len(sample)
 
 
 @pytest.mark.slow
-def test_all_cases_compiled(cases):
-    with fx.use_backend("cpu"):
+@pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_all_cases_compiled(cases, name):
+    with fx.use_backend(name):
         assert run(cases) >= PASSING_SHARE * len(cases)

@@ -12,6 +12,7 @@ from tests.fuzz.comparison import compare
 from tests.fuzz.generator import generate
 from tests.onnx.test_published_models import compare as compare_with_onnxruntime
 from tests.onnx.test_published_models import fetched, sentences
+from tests.processes import ROOT
 
 pytestmark = pytest.mark.gpu
 
@@ -51,3 +52,10 @@ def test_minilm_gives_the_results_of_the_cpu_and_of_onnxruntime():
         feeds = [sentences(*shape) for shape in [(1, 16), (3, 7), (1, 1), (2, 70)]]
         compare_with_onnxruntime(model, fetched("minilm"), feeds, 1e-5)
     assert fx.stats().fallbacks == before.fallbacks
+
+
+def test_the_example_in_the_manual():
+    [block] = re.findall(r"^```py\n(.*?)^```$", (ROOT / "docs" / "gpu.md").read_text(), re.M | re.S)
+    before = fx.stats().device_bytes
+    exec(block, names := {})
+    assert fx.stats().device_bytes >= before + names["data"].nbytes
