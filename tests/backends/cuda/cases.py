@@ -91,6 +91,11 @@ EXACT = {
     "several_axes": (lambda x: x.sum((0, 2)), whole(50, 6, 500)),
     "nested": (mean_of_rows, whole(300, 130)),
     "nested_after_a_total": (lambda x: (x - x.min()).max(1), whole(17, 64)),
+    "weighted": (
+        lambda x, w: (x * w[..., None]).sum(1) - w.sum(1)[:, None],
+        whole(3, 70, 90),
+        whole(3, 70),
+    ),
     "columns": (lambda x: (x.sum(0), x.max(0)), whole(2100, 256)),
     "narrow_columns": (lambda x: x.sum(0), whole(180_000, 3, dtype="int32")),
     "first_extreme_in_rows": (lambda x: extremes(x, 1), with_nans(whole(300, 700))),

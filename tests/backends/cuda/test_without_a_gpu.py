@@ -79,6 +79,14 @@ def test_a_softmax_loads_its_row_once_and_in_packs():
     assert ".local" not in assembly
 
 
+def test_a_search_for_the_nearest_stores_no_table_of_distances():
+    function, *arrays = ALL["nearest"]
+    program = BACKENDS["cuda"].compile(fx.capture(function, *open_specs(arrays)), Options())
+    points, centres = fx.dim("n9000"), fx.dim("n64")
+    counts = [buffer.count for launch in program.launches for buffer in launch.writes]
+    assert counts and (points * centres).dim not in counts
+
+
 @pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("g++"), reason="it needs g++ on Linux"
 )

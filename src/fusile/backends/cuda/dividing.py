@@ -72,6 +72,17 @@ def _inner_passes(
         yield from _inner_passes(outer.body, variables)
 
 
+def _walks_rows(loop: Loop, around: Sequence[Symbol]) -> bool:
+    """Whether an inner fold reads the rows of a whole array, which wants teams of its own."""
+    variables, body = flattened(loop)
+    return any(
+        x.free.issuperset((*loop.folds[0].free, variables[-1]))
+        and is_coalesced(x, variables[-1])
+        and not is_coalesced(x, around[-1])
+        for x in accesses_in(body)
+    )
+
+
 class _Divider:
     def __init__(self, tuning: Tuning, new_slot: NewSlot) -> None:
         self.tuning, self.new_slot = tuning, new_slot
@@ -85,14 +96,20 @@ class _Divider:
             return [for_lone_threads(nest, depth, self.tuning)]
         if not passes:
             return self._by_depth(nest, rows)
+        count = self.tuning.known(product(map(extent, rows)))
         for loop, around in _inner_passes(statements, rows):
-            if self._walks_rows(loop, around):
+            # Where rows may be few, the loop around a long fold is needed to fill the GPU.
+            # Open rows may be many too, so their temporary must be no larger than a result.
+            is_stored = loop in loops_in(inner[-1].body) and not inner[-1].folds
+            may_be_few = is_stored if count is None else count < _TEAMS // 8
+            may_starve = may_be_few and len(around) == depth + 1
+            is_long = (self._length(loop) or _CACHED) > UNROLLABLE
+            if is_long and (may_starve or _walks_rows(loop, around)):
                 # The folds of the row that it needs leave first, or they would go with it.
                 needed = set(e.walk(loop.folds))
                 is_ready = all(needed.isdisjoint(x.folds) for x in passes)
                 return self._apart(nest, *((loop, around) if is_ready else (passes[0], rows)))
         in_order = any(map(e.is_float_product, (x for loop in passes for x in loop.folds)))
-        count = self.tuning.known(product(map(extent, rows)))
         lengths = [self._length(loop) for loop in inner]
         length = None if None in lengths else max(x or 0 for x in lengths)
         is_cached = count is not None and length is not None and count * length <= _CACHED
@@ -123,17 +140,6 @@ class _Divider:
             for x in accesses_in(body):
                 score += is_coalesced(x, variables[-1]) - is_coalesced(x, rows[-1])
         return score > 0 or not rows
-
-    def _walks_rows(self, loop: Loop, around: Sequence[Symbol]) -> bool:
-        """Whether an inner fold reads long rows of a whole array, which wants teams of its own."""
-        (variables, body), free = flattened(loop), loop.folds[0].free
-        return (self._length(loop) or _CACHED) > UNROLLABLE and any(
-            x.free.issuperset(free)
-            and variables[-1] in x.free
-            and is_coalesced(x, variables[-1])
-            and not is_coalesced(x, around[-1])
-            for x in accesses_in(body)
-        )
 
     def _by_depth(self, nest: Nest, rows: tuple[Symbol, ...]) -> list[Form]:
         """The stores of whole rows last, since they may overwrite what the others read."""
@@ -188,15 +194,17 @@ class _Divider:
         """Each part's total, the scan of those, and then each part's scan after the one before."""
         [scan], rows = loop.folds, nest.variables[:-1]
         span = _TEAM_PART if in_teams else 4 * _LONE_PART
-        part = Symbol("part", limit=ceil_divide(self._hidden(scan.binds), span))
+        count = ceil_divide(self._hidden(scan.binds), span)
+        # Nothing needs the last part's total, so a lone part takes one kernel.
+        part, early = Symbol("part", limit=count), Symbol("part", limit=maximum(count - 1, 0))
         is_sum = scan.tag[0] == "add" and scan.dtype.kind == "f"
         term = e.convert(scan.operands[0], dtypes.float64 if is_sum else scan.dtype)
         total = e.Reduce(term.dtype, (term,), (), scan.binds, scan.tag)
-        first, [partial] = self._partials([total], rows, Parts(part, span), in_teams)
-        running = e.Scan(term.dtype, (partial,), (), (part,), scan.tag)
-        slot = self.new_slot(term.dtype, product(map(extent, (part, *rows))))
-        second = Nest((*rows, part), (Store(term.dtype, (running,), partial.sizes, tag=slot),))
-        address = substitute(partial.sizes[0], {part: part.dim - 1})
+        first, [partial] = self._partials([total], rows, Parts(early, span), in_teams)
+        running = e.Scan(term.dtype, (partial,), (), (early,), scan.tag)
+        slot = self.new_slot(term.dtype, product(map(extent, (early, *rows))))
+        second = Nest((*rows, early), (Store(term.dtype, (running,), partial.sizes, tag=slot),))
+        address = substitute(partial.sizes[0], {early: part.dim - 1})
         earlier = Load(term.dtype, (), (address, part.dim - 1), tag=slot)
         own = e.Scan(term.dtype, (term,), (), scan.binds, scan.tag)
         whole = e.choose([part.dim - 1], e.apply(getattr(p, scan.tag[0]), earlier, own), own)
@@ -204,7 +212,7 @@ class _Divider:
         stores = tuple(e.transform(nest.stores, lambda x, _: result.get(x)))
         choose = for_teams if in_teams else for_lone_threads
         last = choose(
-            Nest((part, *nest.variables), stores), len(rows) + 1, self.tuning, first.parts
+            Nest((part, *nest.variables), stores), len(rows) + 1, self.tuning, Parts(part, span)
         )
         return [first, for_teams(second, len(rows), self.tuning), last]
 

@@ -145,10 +145,10 @@ def for_teams(nest: Nest, depth: int, tuning: Tuning, parts: Parts | None = None
     width = _width(accesses_in(bodies), [variables[-1] for variables, _ in shared], room, tuning)
     repeats = min(4, max(room // width, 1))
     known = [tuning.known(length) for length in lengths]
+    if None in known:
+        return Form(nest, depth, None, width, repeats, lengths[known.index(None)], parts)
     if parts:
         return Form(nest, depth, BLOCK, width, repeats, parts=parts)
-    if None in known:
-        return Form(nest, depth, None, width, repeats, lengths[known.index(None)])
     length = max(x or 0 for x in known)
     rows = tuning.known(product(map(extent, nest.variables[:depth])))
     team = team_size(length, _MANY_ROWS if rows is None else rows)

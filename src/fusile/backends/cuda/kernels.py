@@ -234,20 +234,24 @@ class Writer:
     def _in_steps(self, loop: Loop, frame: Frame) -> None:
         form, source, (variables, body) = self.form, self.source, flattened(loop)
         width, repeats = (form.width, form.repeats) if self.team else (1, 1)
-        stop = self._stop(variables, width)
-        first, lanes = "0", self.team or "1"
-        if form.parts:
-            variable, span = form.parts
-            first = f"{frame.places[0][variable]} * {lanes if span is None else span // width}"
-            if span is None:
-                lanes = f"{lanes} * {source.parameter(variable, extent(variable))}"
-            else:
-                stop = source.let("Index", f"size_min<Index>({first} + {span // width}, {stop})")
-        is_light = not self.team and _is_light(body)
-        with self.counting(first, stop, f"{lanes} * {repeats}", unrolls=is_light) as counter:
-            own = "(Index)threadIdx.x" if self.team else "0"
-            runs = [f"{counter} + {own} + {lanes} * {repeat}" for repeat in range(repeats)]
-            self.run(body, frame.inside(self._elements(variables, runs, width, self.team and stop)))
+        first, lanes, stop = "0", self.team or "1", self._stop(variables, width)
+        count = stop
+        if form.parts and form.parts.span:
+            span = form.parts.span // width
+            first = source.let("Index", f"{frame.places[0][form.parts.variable]} * {span}")
+            stop = source.let("Index", f"size_min<Index>({first} + {span}, {stop})")
+            count = source.let("Index", f"size_min<Index>({span}, {count})")
+        elif form.parts:
+            first = source.let("Index", f"{frame.places[0][form.parts.variable]} * {lanes}")
+            lanes += f" * {source.parameter(form.parts.variable, extent(form.parts.variable))}"
+        if not self.team:
+            with self.counting(first, stop, lanes, unrolls=_is_light(body)) as counter:
+                return self.run(body, frame.inside(self._elements(variables, [counter], 1, None)))
+        # All the teams of a block take the same steps, since a scan makes them wait for each other.
+        with self.counting("0", count, f"{lanes} * {repeats}", unrolls=False) as counter:
+            own = source.let("Index", f"{first} + {counter} + (Index)threadIdx.x")
+            runs = [f"{own} + {lanes} * {repeat}" for repeat in range(repeats)]
+            self.run(body, frame.inside(self._elements(variables, runs, width, stop)))
 
 
 def _as_summed(x: Expr, form: Form) -> Expr:

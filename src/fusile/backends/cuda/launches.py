@@ -83,9 +83,11 @@ def launch_of(
     own = [buffers[slot.number] for slot in kernel.slots] + [
         Buffer(dtypes.int64, 3)
     ] * kernel.reports
+    writes = [buffers[slot.number] for slot in kernel.written]
 
     def calls(value: Evaluate) -> list[KernelCall]:
-        if not (grid := kernel.grid(value)).blocks:
+        grid = kernel.grid(value)
+        if not grid.blocks or not (kernel.reports or any(value(x.count) for x in writes)):
             return []
         parts = [x.value for x in kernel.parameters if x.kind == "Index"]
         reach = max((_reach(size, value) for size in (*kernel.indices, *parts)), default=0)
@@ -93,7 +95,6 @@ def launch_of(
         numbers = [_number(parameter, value) for parameter in kernel.parameters]
         return [KernelCall(text, grid, range(len(own)), numbers)]
 
-    writes = [buffers[slot.number] for slot in kernel.written]
     code = Code(with_index(kernel.text))
     return Launch(
         kernel.name,
