@@ -24,14 +24,16 @@ class Accumulator:
         self.kind = self.wide = type_of(dtype)
         if type(x) is ArgReduce:
             self.kind = self.wide = f"Best<{self.kind}>"
-            self.start = f"{self.kind}{{{self.start}, (Index)(sign_bit<Index> - 1)}}"
+            # This place survives only if all elements equal the identity, and then it is right.
+            self.start = f"{self.kind}{{{self.start}, 0}}"
         elif is_sum and x.tag[1]:
             self.wide = type_of(dtypes.float64)  # A long float32 sum would stall or drift.
         self.totals = [source.variable(self.wide, self.start) for _ in outside.places]
         source.libraries["teams"] = None
 
     def _combined(self, left: str, right: str) -> str:
-        return f"op::{self.operator}({left}, {right})"
+        prefix = "next_" if type(self.fold) is ArgReduce else ""
+        return f"op::{prefix}{self.operator}({left}, {right})"
 
     def _terms(self, frame: Frame) -> list[str]:
         """The operand for each element of a frame in the loop; the identity where there is none."""

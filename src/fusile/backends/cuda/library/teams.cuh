@@ -22,6 +22,15 @@ template <class T> INLINE Best<T> winner(Best<T> x, Best<T> y, bool is_beyond) {
 template <class T> INLINE Best<T> maximum(Best<T> x, Best<T> y) { return winner(x, y, y.value > x.value); }
 template <class T> INLINE Best<T> minimum(Best<T> x, Best<T> y) { return winner(x, y, y.value < x.value); }
 
+// The same in fewer steps, if `y` comes from a later place.
+template <class T> INLINE Best<T> successor(Best<T> x, Best<T> y, bool stays) {
+    bool wins = !stays & (x.value == x.value);
+    return {wins ? y.value : x.value, wins ? y.place : x.place};
+}
+
+template <class T> INLINE Best<T> next_maximum(Best<T> x, Best<T> y) { return successor(x, y, y.value <= x.value); }
+template <class T> INLINE Best<T> next_minimum(Best<T> x, Best<T> y) { return successor(x, y, y.value >= x.value); }
+
 }  // namespace op
 
 // The value that another lane of the warp has.
