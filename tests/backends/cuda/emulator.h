@@ -34,7 +34,9 @@ static void run_thread() {
 }
 
 // Blocks and threads run last to first, so that none can rely on their order.
-extern "C" void launch(void (*kernel)(long long**), int blocks, int x, int y, long long** words, bool waits) {
+extern "C" void launch(
+    void (*kernel)(long long**), int blocks, int x, int y, long long** words, bool waits
+) {
     entry = kernel, arguments = words, blockDim = {x, y};
     for (blockIdx.x = blocks - 1; blockIdx.x >= 0; blockIdx.x--) {
         for (int thread = 0; waits && thread < x * y; thread++) {
@@ -75,16 +77,24 @@ ONE(atan) ONE(sinh) ONE(cosh) ONE(tanh) ONE(asinh) ONE(acosh) ONE(atanh)
 TWO(atan2) TWO(hypot) TWO(pow) TWO(fmod)
 
 static inline float from_float16(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
-static inline unsigned short to_float16(float x) { return __builtin_bit_cast(unsigned short, (_Float16)x); }
+static inline unsigned short to_float16(float x) {
+    return __builtin_bit_cast(unsigned short, (_Float16)x);
+}
 
-template <class T> T atomicCAS(T* place, T old, T x) { T found = *place; if (found == old) *place = x; return found; }
+template <class T> T atomicCAS(T* place, T old, T x) {
+    T found = *place;
+    if (found == old) *place = x;
+    return found;
+}
 template <class T> void atomicAdd(T* place, T x) { *place += x; }
 template <class T> void atomicMax(T* place, T x) { if (x > *place) *place = x; }
 template <class T> void atomicMin(T* place, T x) { if (x < *place) *place = x; }
 
 template <int... numbers> struct Numbers {};
 template <class... Types, int... numbers>
-void call(void (*kernel)(Types...), long long** words, Numbers<numbers...>) { kernel((Types)*words[numbers]...); }
+void call(void (*kernel)(Types...), long long** words, Numbers<numbers...>) {
+    kernel((Types)*words[numbers]...);
+}
 template <class... Types> void call(void (*kernel)(Types...), long long** words) {
     call(kernel, words, Numbers<__integer_pack(sizeof...(Types))...>());
 }

@@ -31,7 +31,7 @@ COMPARISON(equal, x == y)
 COMPARISON(not_equal, x != y)
 COMPARISON(less, x < y)
 COMPARISON(less_equal, x <= y)
-TEST(signbit, bits_as<Bits<T>>(x) & sign_bit<T>)
+TEST(signbit, bits_of(x) & sign_bit<T>)
 TEST(isnan, x != x)
 TEST(isinf, fabs(x) == bits_as<float32>(0x7F800000))
 TEST(isfinite, fabs(x) < bits_as<float32>(0x7F800000))
@@ -40,12 +40,12 @@ template <class T> INLINE T select(bool condition, T x, T y) { return condition 
 
 // The sign of a NaN must change too, which the GPU's own instructions do not promise.
 template <class T> INLINE T negative(T x) {
-    if constexpr (is_float<T> || is_half<T>) return bits_as<T>(Bits<T>(bits_as<Bits<T>>(x) ^ sign_bit<T>));
+    if constexpr (is_float<T> || is_half<T>) return from_bits<T>(bits_of(x) ^ sign_bit<T>);
     else return subtract<T>(0, x);
 }
 
 template <class T> INLINE T absolute(T x) {
-    if constexpr (is_float<T> || is_half<T>) return bits_as<T>(Bits<T>(bits_as<Bits<T>>(x) & ~sign_bit<T>));
+    if constexpr (is_float<T> || is_half<T>) return from_bits<T>(bits_of(x) & ~sign_bit<T>);
     else if constexpr (is_signed<T>) return x < 0 ? negative(x) : x;
     else return x;
 }
@@ -106,7 +106,7 @@ template <class T> INLINE T log10(T x) {
 }
 
 template <class T> INLINE T log2(T x) {
-    bool is_power = bits_as<Bits<T>>(x) << (sizeof(T) == 4 ? 9 : 12) == 0;
+    bool is_power = bits_of(x) << (sizeof(T) == 4 ? 9 : 12) == 0;
     return is_power ? rint(::log2(x)) : ::log2(x);
 }
 
@@ -162,8 +162,8 @@ template <class T> INLINE T nextafter(T x, T y) {
     if (start != start) return x;
     if (start == goal) return same<T, float16> ? x : y;  // As NumPy has it for the two zeros.
     if (goal != goal) return y;
-    if (start == 0) return copysign(bits_as<T>(Bits<T>(1)), y);
-    return bits_as<T>(Bits<T>(bits_as<Bits<T>>(x) + ((start < goal) != signbit(x) ? 1 : -1)));
+    if (start == 0) return copysign(from_bits<T>(1), y);
+    return from_bits<T>(bits_of(x) + ((start < goal) != signbit(x) ? 1 : -1));
 }
 
 }  // namespace op

@@ -8,7 +8,7 @@ template <class T> INLINE uint64 key_of(T x) {
     if constexpr (is_half<T>) {
         return key_of(cast<float32>(x));
     } else if constexpr (is_float<T>) {
-        Bits<T> bits = x == 0 ? 0 : bits_as<Bits<T>>(x);
+        Bits<T> bits = x == 0 ? 0 : bits_of(x);
         return x != x ? ~0ULL : x < 0 ? (Bits<T>)~bits : bits | sign_bit<T>;
     } else {
         return is_signed<T> ? (uint64)x ^ sign_bit<int64> : (uint64)x;
@@ -26,7 +26,10 @@ INLINE void put_in_order(uint64* keys, int64* positions, int64 low, int64 high) 
 
 // The lower element of a numbered pair, and the other one, in one step of merging runs to `size`.
 INLINE int64 lower(int64 pair, int64 gap) { return 2 * pair - (pair & (gap - 1)); }
-INLINE int64 upper(int64 low, int64 size, int64 gap) { return low ^ (2 * gap == size ? size - 1 : gap); }
+INLINE int64 upper(int64 low, int64 size, int64 gap) {
+    return low ^ (2 * gap == size ? size - 1 : gap);
+}
+
 INLINE int64 thread_number() { return blockIdx.x * (int64)blockDim.x + threadIdx.x; }
 
 #if KERNEL == 0
@@ -39,7 +42,8 @@ extern "C" __global__ void __launch_bounds__(TILE / 2) kernel(
     __shared__ int64 tile_positions[TILE];
     int64 start = blockIdx.x * (int64)TILE, mask = (1LL << shift) - 1;
     for (int i = threadIdx.x; i < TILE; i += TILE / 2) {
-        int64 row = (start + i) >> shift, column = (start + i) & mask, place = row * length + column;
+        int64 row = (start + i) >> shift, column = (start + i) & mask;
+        int64 place = row * length + column;
         bool is_real = row < rows && column < length;
         tile_keys[i] = !is_real ? ~0ULL : smallest == 2 ? key_of(x[place]) : keys[place];
         tile_positions[i] = is_real && smallest > 2 ? positions[place] : column;
@@ -53,8 +57,11 @@ extern "C" __global__ void __launch_bounds__(TILE / 2) kernel(
     }
     __syncthreads();
     for (int i = threadIdx.x; i < TILE; i += TILE / 2) {
-        int64 row = (start + i) >> shift, column = (start + i) & mask, place = row * length + column;
-        if (row < rows && column < length) keys[place] = tile_keys[i], positions[place] = tile_positions[i];
+        int64 row = (start + i) >> shift, column = (start + i) & mask;
+        int64 place = row * length + column;
+        if (row < rows && column < length) {
+            keys[place] = tile_keys[i], positions[place] = tile_positions[i];
+        }
     }
 }
 #elif KERNEL == 1
@@ -64,7 +71,9 @@ extern "C" __global__ void kernel(
 ) {
     int64 first = lower(thread_number(), gap), row = first >> shift;
     int64 low = first - (row << shift), high = upper(low, size, gap);
-    if (row < rows && high < length) put_in_order(keys + row * length, positions + row * length, low, high);
+    if (row < rows && high < length) {
+        put_in_order(keys + row * length, positions + row * length, low, high);
+    }
 }
 #elif KERNEL == 2
 // The elements in their new order.
@@ -77,7 +86,8 @@ extern "C" __global__ void kernel(
 #else
 // Where each needle would go.
 extern "C" __global__ void kernel(
-    const Element* haystack, const Element* needles, int64* found, int64 count, int64 length, int64 to_right
+    const Element* haystack, const Element* needles, int64* found,
+    int64 count, int64 length, int64 to_right
 ) {
     int64 place = thread_number(), low = 0, high = length;
     if (place >= count) return;

@@ -19,8 +19,13 @@ template <class T> INLINE Best<T> winner(Best<T> x, Best<T> y, bool is_beyond) {
     return {wins ? y.value : x.value, wins ? y.place : x.place};
 }
 
-template <class T> INLINE Best<T> maximum(Best<T> x, Best<T> y) { return winner(x, y, y.value > x.value); }
-template <class T> INLINE Best<T> minimum(Best<T> x, Best<T> y) { return winner(x, y, y.value < x.value); }
+template <class T> INLINE Best<T> maximum(Best<T> x, Best<T> y) {
+    return winner(x, y, y.value > x.value);
+}
+
+template <class T> INLINE Best<T> minimum(Best<T> x, Best<T> y) {
+    return winner(x, y, y.value < x.value);
+}
 
 // The same in fewer steps, if `y` comes from a later place.
 template <class T> INLINE Best<T> successor(Best<T> x, Best<T> y, bool stays) {
@@ -28,8 +33,13 @@ template <class T> INLINE Best<T> successor(Best<T> x, Best<T> y, bool stays) {
     return {wins ? y.value : x.value, wins ? y.place : x.place};
 }
 
-template <class T> INLINE Best<T> next_maximum(Best<T> x, Best<T> y) { return successor(x, y, y.value <= x.value); }
-template <class T> INLINE Best<T> next_minimum(Best<T> x, Best<T> y) { return successor(x, y, y.value >= x.value); }
+template <class T> INLINE Best<T> next_maximum(Best<T> x, Best<T> y) {
+    return successor(x, y, y.value <= x.value);
+}
+
+template <class T> INLINE Best<T> next_minimum(Best<T> x, Best<T> y) {
+    return successor(x, y, y.value >= x.value);
+}
 
 }  // namespace op
 
@@ -55,7 +65,9 @@ template <class T> INLINE const T* from_warps(T value, int team) {
 // The fold of all the team's values, with the same bits in each thread.
 template <class T, class F> INLINE T team_total(T value, int team, F combine) {
     int lane = threadIdx.y * team + threadIdx.x, width = size_min(team, 32);
-    for (int step = width / 2; step; step /= 2) value = combine(value, from_lane(value, lane ^ step));
+    for (int step = width / 2; step; step /= 2) {
+        value = combine(value, from_lane(value, lane ^ step));
+    }
     if (team <= 32) return from_lane(value, lane & -width);
     const T* totals = from_warps(value, team);
     value = totals[0];

@@ -39,6 +39,9 @@ template <class To, class From> INLINE To bits_as(From x) {
     return result;
 }
 
+template <class T> INLINE Bits<T> bits_of(T x) { return bits_as<Bits<T>>(x); }
+template <class T> INLINE T from_bits(Bits<T> bits) { return bits_as<T>(bits); }
+
 #ifdef __CUDA_ARCH__
 INLINE float32 from_float16(uint16 bits) {
     float32 result;
@@ -52,6 +55,8 @@ INLINE uint16 to_float16(float32 x) {
     return bits;
 }
 #endif
+
+INLINE float32 from_bfloat16(uint32 bits) { return from_bits<float32>(bits << 16); }
 
 INLINE uint16 to_bfloat16(float32 x) {
     uint32 bits = bits_as<uint32>(x);
@@ -78,7 +83,7 @@ template <class To, class From> INLINE To truncated(From x) {
 template <class To, class From> INLINE To cast(From x) {
     if constexpr (same<To, From>) return x;
     else if constexpr (same<From, float16>) return cast<To>(from_float16(x.bits));
-    else if constexpr (same<From, bfloat16>) return cast<To>(bits_as<float32>((uint32)x.bits << 16));
+    else if constexpr (same<From, bfloat16>) return cast<To>(from_bfloat16(x.bits));
     else if constexpr (is_half<To> && same<From, float64>) return cast<To>(round_to_odd(x));
     else if constexpr (same<To, float16>) return {to_float16((float32)x)};
     else if constexpr (same<To, bfloat16>) return {to_bfloat16((float32)x)};
@@ -115,7 +120,8 @@ INLINE Index quotient(Index position, Index extent, int64 reciprocal) {
 
 // The first thread to fail leaves the number of its check, the bad index and the axis's size.
 INLINE void fail(int64* report, int check, int64 index, int64 size) {
-    if (atomicCAS((uint64*)report, 0ULL, (uint64)check + 1) == 0) report[1] = index, report[2] = size;
+    bool is_first = atomicCAS((uint64*)report, 0ULL, (uint64)check + 1) == 0;
+    if (is_first) report[1] = index, report[2] = size;
 }
 
 template <class T> INLINE int64 checked(T index, int64 size, bool live, int64* report, int check) {
