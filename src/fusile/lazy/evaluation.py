@@ -49,7 +49,8 @@ def evaluate(roots: Sequence[Value]) -> None:
 
 def _evaluate(backend: Backend, roots: Sequence[Value]) -> None:
     with evaluating:
-        roots = [root for root in roots if root.data is None]
+        if not (roots := [root for root in roots if root.data is None]):
+            return
         order: list[Any] = topological_order(roots, _inputs_of)
         lent = bring_data(backend, order) if devices.state.in_use and backend.computes else ()
         try:

@@ -49,5 +49,6 @@ def assigned_to(device: str | None, value: Value) -> Value:
     if value.data is not None:
         return leaf(value.data, device=device)
     twin = copy.copy(value)
-    twin.device = device
+    # Reference counts tell whether an operand may be overwritten, so the twin needs its own.
+    twin.device, twin.inputs = device, tuple([*value.inputs])
     return twin

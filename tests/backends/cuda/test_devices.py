@@ -77,6 +77,15 @@ def test_a_move_is_a_copy_and_a_write_keeps_the_device():
     assert [x.tolist() for x in (host, gpu, back)] == [[12, 13, 2, 3], [1] * 4, [0, 12, 14, 16]]
 
 
+@pytest.mark.parametrize("name", ["numpy", "cpu", "cuda"])
+def test_moving_a_pending_update_does_not_apply_it_twice(name):
+    with fx.use_backend(name):
+        fx.eval(host := fx.asarray(np.zeros(100_000)) + 1)
+        np.add.at(host, np.arange(50_000), 1)
+        gpu = host.to_device("cuda")
+        assert (gpu.sum().item(), host.sum().item()) == (150_000, 150_000)
+
+
 def test_a_copy_is_not_made_behind_the_back_of_copy_false():
     with pytest.raises(ValueError, match="needs a copy"):
         fx.asarray(np.zeros(3), device="cuda", copy=False)
