@@ -20,6 +20,7 @@ from fusile.passes.determinants import expand_determinants
 from fusile.passes.picks import pick_early
 from fusile.passes.searches import expand_searches
 from fusile.passes.simplify import simplify
+from fusile.passes.sorts import expand_sorts
 from fusile.runtime.backend import Options
 from fusile.runtime.collector import no_collections
 from fusile.runtime.constants import fold_constants
@@ -48,6 +49,7 @@ def compile_graph(backend: CpuBackend, graph: Graph, options: Options) -> Compil
 
     tuning = Tuning(host_target().vector_bytes, options.specialize)
     graph = expand_determinants(split_complex(graph, backend.may_expand), backend.may_expand)
+    graph = expand_sorts(graph, backend.may_expand) if options.specialize else graph
     graph = pick_early(simplify(fold_constants(graph)), backend.may_expand)
     # The steps of a search depend on the length, and only a traced length may shape a kernel.
     graph = expand_searches(graph) if options.specialize else graph
