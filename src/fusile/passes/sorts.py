@@ -8,7 +8,7 @@ from fusile.ir import Graph, Node, dtypes, rewrite
 from fusile.ir import primitives as p
 from fusile.passes.terms import Term
 
-# Longer networks can lose to NumPy in float64, and take half a second to compile.
+# Longer networks can lose to NumPy in float64, and are slow to compile.
 _LONGEST_ROW, _MANY_ROWS = 9, 4096
 
 
