@@ -13,6 +13,7 @@ from fusile.fusion import expressions as e
 from fusile.fusion import loops
 from fusile.fusion.blocks import block_choice
 from fusile.fusion.chunks import split_reductions
+from fusile.fusion.comparisons import comparisons_as_guards
 from fusile.fusion.copying import copy_crossed, copy_flattened, copy_shared
 from fusile.fusion.epilogues import TILE_STRIDE
 from fusile.fusion.expressions import Buffer, Expr, Failure, Slot, extent
@@ -231,7 +232,8 @@ class _Renamer:
 
 
 def _parameterized(choice: Choice, tuning: Tuning, in_template: bool = False) -> KernelCall:
-    nest = narrow_integers(choice.nest, tuning)
+    nest = choice.nest if choice.lane is not None else comparisons_as_guards(choice.nest, tuning)
+    nest = narrow_integers(nest, tuning)
     renamer = _Renamer(tuning, nest.variables if in_template else nest.variables[: choice.parallel])
     variables = tuple(map(renamer.variable, nest.variables))
     stores = tuple(e.transform(nest.stores, renamer.expression))
