@@ -184,6 +184,12 @@ def is_float_product(x: Expr) -> bool:
     return x.tag[0] == "multiply" and x.dtype.kind == "f"
 
 
+def keeps_order(x: Expr) -> bool:
+    """Whether a fold must take its elements one by one to round, or overflow, as NumPy's does."""
+    is_double_scan = type(x) is Scan and (x.tag[0], x.dtype) == ("add", dtypes.float64)
+    return is_double_scan or is_float_product(x)
+
+
 def identity(operator: str, dtype: DType) -> Any:
     """The number that an operator leaves others unchanged with."""
     if operator in ("add", "multiply"):

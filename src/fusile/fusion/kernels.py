@@ -21,6 +21,7 @@ from fusile.fusion.loops import SHORT, SHORT_ROW, SHORT_SUM, UNROLLABLE, Tuning
 from fusile.fusion.pairing import pair_choices, separate_pairs
 from fusile.fusion.ranges import narrow_integers
 from fusile.fusion.separating import separate_reductions
+from fusile.fusion.side_by_side import rows_side_by_side
 from fusile.fusion.sliding import sliding_choice
 from fusile.fusion.steps import TILE, Nest
 from fusile.fusion.tiling import tile_transposes
@@ -131,7 +132,7 @@ def _kernels(
         tiled = tile_transposes(part, tuning)
         pairs = pair_choices(rolled if part is nest else part, tuning)
         choice = choose_vectors(list(options) if tiled is part else [tiled], tuning, pairs)
-        calls.append(_parameterized(choice, tuning))
+        calls.append(_parameterized(rows_side_by_side(choice, tuning), tuning))
     return calls
 
 

@@ -17,6 +17,7 @@ from fusile.fusion.expressions import Expr, Load, Slot, extent
 from fusile.fusion.indices import TYPICAL_SIZE, strides_in
 from fusile.fusion.loops import FEW_ROWS, SHORT, SHORT_SUM, Tuning, hidden, in_chunks, stride_of
 from fusile.fusion.separating import stored_apart
+from fusile.fusion.side_by_side import several_at_once
 from fusile.fusion.steps import Nest
 from fusile.fusion.unrolling import written_out
 from fusile.fusion.vectorizing import Choice
@@ -140,7 +141,7 @@ def _in_panels(nest: Nest, pairing: _Pairing, tuning: Tuning) -> Choice | None:
     stores, values = e.transform(nest.stores, replace), {lane: value}
     if inner:
         at_once = _partners_at_once(stores, rows * _row_bytes(pairing, tuning, 0), tuning)
-        step, stores = _several_at_once(inner[-1], stores, at_once, tuning)
+        step, stores = several_at_once(inner[-1], stores, at_once, tuning)
         group, partner, values[step] = in_chunks(step, _PARTNERS // at_once, tuning)
         outer, inner = [*outer, *inner[:-1], group], [partner]
     paired = Nest((*outer, *inner, within), tuple(e.with_values(stores, values)))
@@ -185,22 +186,6 @@ def _partners_at_once(stores: list[Expr], panel_bytes: int, tuning: Tuning) -> i
     if panel_bytes > _PANEL_BYTES * 3 // 2 and work <= 4 * _LIGHT_WORK:
         return 4 if tuning.vector_bytes == 64 else 2
     return 2 if work <= _LIGHT_WORK else 1
-
-
-def _several_at_once(
-    partner: Symbol, stores: list[Expr], count: int, tuning: Tuning
-) -> tuple[Symbol, list[Expr]]:
-    """A variable over so many partners at a time, which share their loads, and their stores."""
-    if count == 1:
-        return partner, stores
-    last = hidden(extent(partner), tuning) - 1
-    step, copies = Symbol(partner.name + "s", limit=last // count + 1), []
-    for index in (step.dim * count + place for place in range(count)):
-        # Those past the end compute the last partner again, and store nothing.
-        guards = e.open_guards([last - index])
-        for x in e.with_values(stores, {partner: minimum(index, last)}):
-            copies.append(e.Store(x.dtype, x.operands, (*x.sizes, *(guards or ())), x.binds, x.tag))
-    return step, copies
 
 
 def in_short_sums(fold: Expr, term: Expr, tuning: Tuning) -> Expr | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fusile.backends.cpu.builder import Function
 from fusile.backends.cpu.vectors import Vector, multiply_add, select
-from fusile.fusion.expressions import ArgReduce, Expr, Scan, extent, identity, is_float_product
+from fusile.fusion.expressions import ArgReduce, Expr, Scan, extent, identity
 from fusile.fusion.loops import SHORT_ROW
 from fusile.ir import dtypes
 
@@ -25,12 +25,6 @@ def fold_pieces(value: Vector, lanes: int, combine: Combine) -> Vector:
     while value.lanes > lanes:
         value = combine(*value.split(value.lanes // 2))
     return value
-
-
-def keeps_order(x: Expr) -> bool:
-    """Whether a fold must take its elements one by one to round, or overflow, as NumPy's does."""
-    is_double_scan = type(x) is Scan and (x.tag[0], x.dtype) == ("add", dtypes.float64)
-    return is_double_scan or is_float_product(x)
 
 
 class Accumulator:

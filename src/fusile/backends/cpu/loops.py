@@ -137,7 +137,7 @@ class Emitter:
         if self.position.lane is not None or only_moves_lanes(loop):
             return False
         folded = [s.reduction for s in loop.body if isinstance(s, Fold)] + list(loop.folds)
-        in_order = loop.is_leaf and any(map(folds.keeps_order, folded))
+        in_order = loop.is_leaf and any(map(e.keeps_order, folded))
         return not in_order and runs_in_vectors(loop, self.kernel.lane, self.kernel.nest.ordered)
 
     def _widths(self, loop: Loop) -> Widths:
