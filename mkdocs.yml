@@ -9,7 +9,6 @@ nav:
       - numpy-differences.md
       - linear-algebra.md
       - accuracy.md
-      - gpu.md
   - Learning:
       - gradients.md
       - training.md

@@ -153,12 +153,11 @@ class Jax(Engine):
     """`jax.jit`, with 64-bit types allowed."""
 
     name = package = "jax"
-    platform = "cpu"
 
     def __init__(self) -> None:
         import jax
 
-        jax.config.update("jax_platforms", self.platform)
+        jax.config.update("jax_platforms", "cpu")
         jax.config.update("jax_enable_x64", True)
         self.jax = jax
         self.xp = jax.numpy

@@ -2,7 +2,6 @@
 
 python examples/digits.py                 # scikit-learn's 8 x 8 digits
 python examples/digits.py --resume        # carry on from the last finished epoch
-python examples/digits.py --device cuda   # on an NVIDIA GPU
 mpiexec -n 2 python examples/digits.py    # each rank takes half of every batch
 """
 
@@ -79,7 +78,6 @@ def plot(losses, path):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", choices=["sklearn", "mnist"], default="sklearn")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--epochs", type=int, default=15, help="the epoch to stop after")
     parser.add_argument("--output", type=Path, default=Path("digits-run"), help="a folder")
     parser.add_argument("--resume", action="store_true", help="continue from its checkpoint")
@@ -95,7 +93,7 @@ def main(arguments=None):
     (images, labels), held_out = load(options.data)
     batches = len(labels) // BATCH
     nn.manual_seed(0)
-    model, rng = network(images.shape[-1]).to_device(options.device), fx.random.default_rng(1)
+    model, rng = network(images.shape[-1]), fx.random.default_rng(1)
     optimizer = optim.AdamW(model, optim.CosineDecay(0.005, steps=15 * batches, end=1e-4))
     run = {"model": model, "optimizer": optimizer, "rng": rng}
     losses = nn.load_checkpoint(checkpoint, run)["losses"] if options.resume else []

@@ -1,6 +1,5 @@
 """Fixtures that every test can use."""
 
-import functools
 import os
 import tempfile
 
@@ -24,30 +23,9 @@ if os.environ.get("FUSILE_TESTS_OTHER_VENDOR"):
     llvm.get_host_cpu_features = lambda: features
 
 
-if os.environ.get("FUSILE_TESTS_EMULATED_GPU"):
-    from tests.backends.cuda import emulator
-
-    emulator.install()
-
-
-@functools.cache
-def _why_no_gpu():
-    try:
-        fx.zeros((), device="cuda")
-    except RuntimeError as error:
-        return str(error)
-
-
-@pytest.fixture(autouse=True)
-def _needs_gpu(request):
-    """Skip a test that is marked ``gpu`` where there is none."""
-    if request.node.get_closest_marker("gpu") and _why_no_gpu():
-        pytest.skip(_why_no_gpu())
-
-
-@pytest.fixture(params=["numpy", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["numpy", "cpu"])
 def backend(request):
-    """Run the test on each computing backend."""
+    """Run the test on both computing backends."""
     with fx.use_backend(request.param):
         yield request.param
 

@@ -4,14 +4,12 @@ The programs run in a child process, so that a crash or a hang is reported like 
 """
 
 import argparse
-import importlib
 import os
 import random
 import sys
 import tempfile
 import time
 
-from fusile.backends.cuda import dividing, forms
 from fusile.fusion import kernels
 from tests.fuzz.comparison import script
 from tests.fuzz.generator import generate
@@ -28,20 +26,11 @@ def main():
     parser.add_argument(
         "--streaming", action="store_true", help="write kernels as for large arrays"
     )
-    parser.add_argument("--backend", choices=["cpu", "cuda"], default="cpu", help="what compiles")
     options = parser.parse_args()
-    if os.environ.get("FUSILE_TESTS_EMULATED_GPU"):
-        importlib.import_module("tests.backends.cuda.emulator").install()
     if options.streaming:
         kernels._STREAMING_WORK = 1
-        dividing._CACHED, dividing._TEAM_PART, dividing._LONE_PART, forms._FEW_ELEMENTS = (
-            0,
-            16,
-            2,
-            0,
-        )
     start, seed, passed, failures = time.monotonic(), options.seed, 0, 0
-    with tempfile.TemporaryDirectory() as folder, Supervisor(options.backend) as supervisor:
+    with tempfile.TemporaryDirectory() as folder, Supervisor() as supervisor:
         os.environ.setdefault("FUSILE_CACHE_DIR", folder)
         while passed + failures < options.programs and time.monotonic() - start < options.seconds:
             program, variants = generate(random.Random(seed), options.variants)

@@ -5,7 +5,6 @@ import multiprocessing
 import time
 from typing import NamedTuple
 
-import fusile as fx
 from tests.fuzz.comparison import Mismatch, compare
 
 _SECONDS_PER_VARIANT, _SECONDS_TO_SHRINK = 120, 15
@@ -19,7 +18,7 @@ class Outcome(NamedTuple):
     index: int = 0
 
 
-def _serve(connection, progress, backend):
+def _serve(connection, progress):
     faulthandler.enable(all_threads=False)
 
     def on_variant(index):
@@ -28,8 +27,7 @@ def _serve(connection, progress, backend):
 
     while case := connection.recv():
         try:
-            with fx.use_backend(backend):
-                outcome = Outcome(compare(*case, on_variant))
+            outcome = Outcome(compare(*case, on_variant))
         except Mismatch as error:
             outcome = Outcome(0, str(error), progress.value)
         faulthandler.cancel_dump_traceback_later()
@@ -38,9 +36,6 @@ def _serve(connection, progress, backend):
 
 class Supervisor:
     """Keeps one child process running, for the length of a ``with`` block."""
-
-    def __init__(self, backend="cpu"):
-        self._backend = backend
 
     def __enter__(self):
         self._context = multiprocessing.get_context("fork")
@@ -56,9 +51,7 @@ class Supervisor:
         """The outcome of one program."""
         if self._child is None:
             self._connection, theirs = self._context.Pipe()
-            self._child = self._context.Process(
-                target=_serve, args=(theirs, self._progress, self._backend)
-            )
+            self._child = self._context.Process(target=_serve, args=(theirs, self._progress))
             self._child.start()
             theirs.close()
         self._connection.send((program, variants))

@@ -89,15 +89,13 @@ def test_a_sample_with_every_axis_open(cases):
         assert run(sample) >= (PASSING_SHARE - 0.1) * len(sample)
 
 
-@pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_a_sample_compiled(cases, name):
+def test_a_sample_compiled(cases):
     sample = [case for case in cases if zlib.crc32(case.name.encode()) % 20 == 0]
-    with fx.use_backend(name):
+    with fx.use_backend("cpu"):
         assert run(sample) >= (PASSING_SHARE - 0.1) * len(sample)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_all_cases_compiled(cases, name):
-    with fx.use_backend(name):
+def test_all_cases_compiled(cases):
+    with fx.use_backend("cpu"):
         assert run(cases) >= PASSING_SHARE * len(cases)

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import fusile as fx
-from fusile.backends.cuda import memory
 from fusile.ops.indexing import scatter
-from fusile.runtime import buffers, pool
+from fusile.runtime import pool
 from tests.ops.checks import assert_same, check_cases, in_both, sample
 
 SHAPE = (4, 3, 5)
@@ -224,26 +223,15 @@ def test_flat():
 @pytest.mark.parametrize("read_each", [False, True])
 def test_row_writes_do_not_copy_the_array(backend, monkeypatch, read_each):
     rows, allocations = 2000 if read_each else 10_000, []
-    device = "cuda" if backend == "cuda" else "cpu"
-    x, row = fx.asarray(np.zeros((10_000, 16)), device=device), fx.arange(16.0)
+    x, row = fx.asarray(np.zeros((10_000, 16))), fx.arange(16.0)
     lend = pool.Shelf.lend
 
     def counted(shelf, shape, dtype):
         allocations.append(shelf.capacity)
         return lend(shelf, shape, dtype)
 
-    def counted_on_gpu(shape, dtype, allocate=memory.allocate):
-        size = np.prod(shape) * dtype.itemsize
-        allocations.append(size * (size >= buffers.SMALLEST_POOLED))
-        return allocate(shape, dtype)
-
-    def address_now():
-        fx.eval(x)
-        return x._value.data.address if device == "cuda" else np.asarray(x).ctypes.data
-
     monkeypatch.setattr(pool.Shelf, "lend", counted)
-    monkeypatch.setattr(memory, "allocate", counted_on_gpu)
-    address = address_now()
+    address = np.asarray(x).ctypes.data
     for i in range(rows):
         if i % 2:
             x[i] += row
@@ -251,6 +239,6 @@ def test_row_writes_do_not_copy_the_array(backend, monkeypatch, read_each):
             x[i] = row
         if read_each:
             assert x[i, 1].item() == 1
-    assert address_now() == address
+    assert np.asarray(x).ctypes.data == address
     assert sum(allocations) < x.nbytes
     assert np.asarray(x).sum() == 120 * rows

@@ -164,7 +164,7 @@ def test_writes_go_through_exactly_where_numpy_has_a_view(derive):
         (lambda x: fx.pad(x[:0], 1, "edge"), "axis 0 is empty"),
         (lambda x: fx.sliding_window_view(x, 4, 1), "larger than axis 1"),
         (lambda x: fx.zeros((2, -1)), "negative size"),
-        (lambda x: fx.zeros(2, device="tpu"), "only devices"),
+        (lambda x: fx.zeros(2, device="cuda"), "only device"),
         (lambda x: fx.broadcast_to(x, (2, 2, 3)).fill(0), "read-only"),
     ],
 )

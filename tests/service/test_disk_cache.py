@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from fusile.runtime import disk_cache
+from fusile.backends.cpu import disk_cache
 from tests.processes import finish, run, start
 
 SCENARIOS = "tests.service.scenarios"

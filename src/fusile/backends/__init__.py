@@ -1,3 +1,3 @@
 """The built-in backends. Importing this package registers them."""
 
-from fusile.backends import cpu, cuda, numpy, text  # noqa: F401
+from fusile.backends import cpu, numpy, text  # noqa: F401

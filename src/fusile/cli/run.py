@@ -37,9 +37,7 @@ def _check_destination(context: click.Context, option: click.Parameter, path: An
     help="Write the outputs to this .npy, .npz, .safetensors or .json file.",
 )
 @click.option("--only", multiple=True, metavar="NAME", help="Keep only this output. Repeatable.")
-@click.option(
-    "--backend", type=click.Choice(["cpu", "cuda", "numpy"]), help="Compiled, or the reference."
-)
+@click.option("--backend", type=click.Choice(["cpu", "numpy"]), help="Compiled, or the reference.")
 @options.threads
 @options.as_json
 def run(

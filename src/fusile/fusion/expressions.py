@@ -190,17 +190,6 @@ def keeps_order(x: Expr) -> bool:
     return is_double_scan or is_float_product(x)
 
 
-def identity(operator: str, dtype: DType) -> Any:
-    """The number that an operator leaves others unchanged with."""
-    if operator in ("add", "multiply"):
-        return int(operator == "multiply")
-    if dtype.kind == "b":
-        return operator == "minimum"
-    if dtype.kind == "f":
-        return np.inf if operator == "minimum" else -np.inf
-    return np.iinfo(dtype).max if operator == "minimum" else np.iinfo(dtype).min
-
-
 def extent(variable: Symbol) -> Size:
     """How many values a loop variable takes."""
     assert variable.limit is not None

@@ -14,7 +14,6 @@ from fusile.fusion.lowering import Lowering
 from fusile.fusion.memory import Aliases, update_in_place
 from fusile.fusion.steps import Step
 from fusile.ir import Graph, Node
-from fusile.runtime.backend import Options
 
 
 class Plan(NamedTuple):
@@ -31,13 +30,13 @@ def fuse(
     kind_of: Callable[[Node], Kind],
     rule_of: Callable[[Node], Any],
     tuning: Tuning,
-    options: Options,
-    has_epilogues: bool,
+    donated: frozenset[int],
+    renewed: tuple[int, ...] = (),
 ) -> Plan:
     """Plan a graph for a backend that says how it runs each node, and by which rule."""
     lowered = Lowering(graph, Grouping(graph, kind_of, tuning), rule_of)
-    steps = fuse_epilogues(lowered.steps, lowered.outputs) if has_epilogues else lowered.steps
-    given = {lowered.inputs[position] for position in options.donated}
-    heirs = {lowered.inputs[x]: y for x, y in zip(options.renewed[::-1], lowered.outputs[::-1])}
+    steps = fuse_epilogues(lowered.steps, lowered.outputs)
+    given = {lowered.inputs[position] for position in donated}
+    heirs = {lowered.inputs[x]: y for x, y in zip(renewed[::-1], lowered.outputs[::-1])}
     steps, aliases = update_in_place(steps, lowered.inputs, given, lowered.outputs, heirs)
     return Plan(steps, lowered.inputs, lowered.outputs, aliases)

@@ -72,13 +72,6 @@ def arrange(nest: Nest) -> list[Statement]:
     return statements
 
 
-@functools.lru_cache(maxsize=16)
-def arrange_inside(nest: Nest, depth: int) -> list[Statement]:
-    """The statements for one value of the first variables, whose loops are the caller's."""
-    outer, inner = nest.variables[:depth], nest.variables[depth:]
-    return _block(nest.stores, inner, frozenset(outer), set(), folding=False)
-
-
 def _block(
     goals: Sequence[Expr],
     inner: Sequence[Symbol],

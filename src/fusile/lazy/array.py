@@ -21,11 +21,9 @@ from fusile.ir import (
 from fusile.lazy import views
 from fusile.lazy.evaluation import evaluate, flush_if_due
 from fusile.lazy.methods import ArrayMethods
-from fusile.lazy.placing import assigned_to
 from fusile.lazy.recording import record
 from fusile.lazy.values import Borrowed, Value, context, leaf, user_line
 from fusile.runtime import buffers
-from fusile.runtime.devices import HOST, DeviceArray
 from fusile.runtime.dispatch import table
 
 
@@ -37,14 +35,14 @@ class Array(ArrayMethods):
     """
 
     # An array owns a `_value`; a view has a `_base` that does, and the `_steps` from there.
-    # `_shared` is outside memory that writes must reach. A `_scalar` stands where NumPy would give
+    # `_shared` is NumPy memory that writes must reach. A `_scalar` stands where NumPy would give
     # an immutable scalar, so `+=` rebinds the name instead of writing.
     __slots__ = ("__weakref__", "_base", "_scalar", "_shared", "_spec", "_steps", "_value")
     _value: Value
     _spec: Spec
     _base: Array | None
     _steps: tuple[views.Step, ...]
-    _shared: np.ndarray | DeviceArray | None
+    _shared: np.ndarray | None
     _scalar: bool
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -70,12 +68,6 @@ class Array(ArrayMethods):
     def size(self) -> int:
         """The number of elements."""
         return symbolic(self._spec.size)
-
-    @property
-    def device(self) -> str:
-        """Where the array is computed: ``"cpu"`` or ``"cuda"``."""
-        value = root_of(self)._value
-        return (value.device if value.trace is None else value.trace.outermost.device) or HOST
 
 
 def wrap(value: Value) -> Array:
@@ -123,8 +115,6 @@ def write(array: Array, value: Value) -> None:
     root = root_of(array)
     if root._value.trace is not context.trace:
         _free_if_constant(root)
-    if value.device and not root._value.device and context.trace is None:
-        value = moved(value, None)
     if root._shared is not None and context.trace is None:
         _write_shared(root, root._shared, array._steps, value)
         return
@@ -133,24 +123,13 @@ def write(array: Array, value: Value) -> None:
     if root._value.trace is not context.trace:
         _capture(root).current = value
     else:
-        value = lasting(value)
-        if value.device != root._value.device:  # An array never changes its device.
-            value = moved(value, root._value.device)
-        root._value = value
+        root._value = lasting(value)
         flush_if_due(value)
-
-
-def moved(value: Value, device: str | None) -> Value:
-    """A value's contents on a device. What a device was to compute, it computes now."""
-    if value.device and value.data is None:
-        evaluate([value])
-    return assigned_to(device, lasting(value))
 
 
 def lasting(value: Value) -> Value:
     """The value, or a copy if it lies in shared memory, which its owner may change."""
-    is_shared = type(value) is Borrowed
-    return leaf(buffers.copy_of(value.data), device=value.device) if is_shared else value
+    return leaf(buffers.copy_of(value.data)) if type(value) is Borrowed else value
 
 
 def shown_by(data: np.ndarray, steps: tuple[views.Step, ...]) -> np.ndarray:
@@ -162,18 +141,19 @@ def shown_by(data: np.ndarray, steps: tuple[views.Step, ...]) -> np.ndarray:
     return data
 
 
-def _write_shared(root: Array, memory: Any, steps: tuple[views.Step, ...], value: Value) -> None:
+def _write_shared(
+    root: Array, memory: np.ndarray, steps: tuple[views.Step, ...], value: Value
+) -> None:
     if not memory.flags.writeable:
         raise ValueError("this array shares read-only memory; write to a copy of it instead")
-    is_on_device = isinstance(memory, DeviceArray)
-    part = memory if is_on_device else shown_by(memory, steps)
-    if is_on_device or not (part.flags.writeable and np.may_share_memory(part, memory)):
+    part = shown_by(memory, steps)
+    if not (part.flags.writeable and np.may_share_memory(part, memory)):
         part, value = memory, views.write_back(root._value, steps, value)
     evaluate([value])
     if not buffers.is_only_holder(root, "_value"):
         root._value.data = buffers.copy_of(memory)  # Pending readers must see the old contents.
-    memory.assign(value.data) if is_on_device else np.copyto(part, value.data)
-    root._value = leaf(memory, Borrowed, root._value.device)
+    np.copyto(part, value.data)
+    root._value = leaf(memory, Borrowed)
 
 
 def _free_if_constant(root: Array) -> None:

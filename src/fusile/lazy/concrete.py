@@ -12,15 +12,10 @@ from fusile.ir import dtypes, primitives, symbols_in, topological_order
 from fusile.lazy import trees
 from fusile.lazy.array import Array, bind, read, root_of, shown_by
 from fusile.lazy.evaluation import evaluate
-from fusile.lazy.placing import data_for
 from fusile.lazy.tracing import Trace, entering, run_graph
 from fusile.lazy.values import Value, context, user_line
-from fusile.runtime import devices
-from fusile.runtime.backend import BACKENDS, current_backend
-from fusile.runtime.devices import DeviceArray, on_host
+from fusile.runtime.backend import current_backend
 
-# To read a part of a device's array of up to so many bytes, copying all of it beats a kernel.
-_QUICKLY_COPIED = 1 << 18
 _REMEDY = (
     "Use array operations such as fx.where or fx.cond in place of a Python branch, create arrays "
     "that you write into with fx.zeros or np.zeros_like(x), list the argument in static_argnames, "
@@ -35,65 +30,33 @@ class _UnknownError(Exception):
 def eval(*trees_of_arrays: Any) -> None:
     """Compute every array in these nested containers now, together, so that they share work.
 
-    It also waits for a GPU to finish them. Reading an array evaluates it anyway. Inside a traced
-    function this does nothing.
+    Reading an array evaluates it anyway. Inside a traced function this does nothing.
     """
     first = trees_of_arrays[0] if len(trees_of_arrays) == 1 else None
-    items = first if type(first) is list or type(first) is tuple else (first,)
-    for item in items:
+    for item in first if type(first) is list or type(first) is tuple else (first,):
         if type(item) is not Array or item._base is not None or item._value.data is None:
             break
     else:
-        return _wait_for([item._value for item in items]) if devices.state.in_use else None
+        return None
     if context.trace is None:
         leaves = trees.flatten(trees_of_arrays)[0]
         values = [read(root_of(x)) for x in leaves if type(x) is Array]
         for value in values:
             if value.data is None:
-                evaluate(values)
-                break
-        if devices.state.in_use:
-            _wait_for(values)
-
-
-def _wait_for(values: list[Value]) -> None:
-    for value in values:
-        if isinstance(data := value.data, DeviceArray):
-            return data.wait()  # The device works in order.
+                return evaluate(values)
 
 
 def stored_data(array: Array) -> np.ndarray:
-    """The contents of an array outside any trace, which must not be written."""
-    value = _evaluated(array)
-    if isinstance(data := value.data, DeviceArray):
-        if array._steps and data.nbytes > _QUICKLY_COPIED:
-            return on_host(held_data(array))
-        data = data_for(BACKENDS["numpy"], value)
-    return shown_by(data, array._steps) if array._steps else data
-
-
-def held_data(array: Array) -> Any:
-    """Like `stored_data`, but what lies on a device stays there."""
-    data = _evaluated(array).data
-    if not array._steps:
-        return data
-    if not isinstance(data, DeviceArray):
-        return shown_by(data, array._steps)
-    evaluate([shown := read(array)])
-    return shown.data
-
-
-def _evaluated(array: Array) -> Value:
-    """The value of the array that owns what this one shows, with its data."""
+    """The storage behind an array outside any trace. It is evaluated, and must not be written."""
     value = read(root_of(array))
     if value.data is None:
         evaluate([value])
-    if value.data is None:
+    if (data := value.data) is None:
         raise RuntimeError(
             f"the {current_backend().name!r} backend computes no values; "
             "read the array outside its use_backend block"
         )
-    return value
+    return shown_by(data, array._steps) if array._steps else data
 
 
 def to_numpy(

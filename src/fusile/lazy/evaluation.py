@@ -14,13 +14,13 @@ import numpy as np
 
 from fusile.ir import Graph, Node, Primitive, input_node, make_spec, primitives, topological_order
 from fusile.ir.graph import params_key
-from fusile.lazy.placing import bring_data, evaluating
 from fusile.lazy.values import Value
-from fusile.runtime import buffers, devices
+from fusile.runtime import buffers
 from fusile.runtime.backend import Backend, Options, Runner, current_backend
 from fusile.runtime.caches import Cache
 from fusile.runtime.dispatch import Rule, find_rule, table
 from fusile.runtime.interpreter import bind_params, run_rule
+from fusile.runtime.locks import fork_safe_lock
 
 # A loop that never asks for a result is flushed at this depth, or when it pins this many bytes.
 DEPTH_LIMIT = 128
@@ -36,39 +36,27 @@ _CONTROL = (primitives.cond, primitives.while_loop, primitives.scan)
 _inputs_of = operator.attrgetter("inputs")
 _depth_of = operator.attrgetter("depth")
 _plans: Cache[tuple[Runner, frozenset[int]]] = Cache(512)
+_lock = fork_safe_lock()
 
 
 def evaluate(roots: Sequence[Value]) -> None:
-    """Give each of these values its data, each on its own device."""
-    if devices.state.in_use:
-        for device in {root.device for root in roots if root.data is None}:
-            _evaluate(current_backend(device), [root for root in roots if root.device == device])
-    else:
-        _evaluate(current_backend(), roots)
-
-
-def _evaluate(backend: Backend, roots: Sequence[Value]) -> None:
-    with evaluating:
-        if not (roots := [root for root in roots if root.data is None]):
-            return
+    """Give each of these values its data."""
+    backend = current_backend()
+    with _lock:
+        roots = [root for root in roots if root.data is None]
         order: list[Any] = topological_order(roots, _inputs_of)
-        lent = bring_data(backend, order) if devices.state.in_use and backend.computes else ()
-        try:
-            if not backend.computes:
-                _walk(backend, order)
-            elif not backend.device and _is_small(order, roots, backend.interprets_up_to):
-                _interpret(backend, order)
-            elif earlier := _updates_at_risk(order):
-                order.clear()  # What it holds could not be overwritten.
-                earlier.reverse()
-                while earlier:
-                    _evaluate(backend, [earlier.pop()])
-                _evaluate(backend, roots)
-            else:
-                _compile_and_run(backend, order)
-        finally:
-            for value, memory in lent:
-                value.data = memory
+        if not backend.computes:
+            _walk(backend, order)
+        elif _is_small(order, roots, backend.interprets_up_to):
+            _interpret(backend, order)
+        elif earlier := _updates_at_risk(order):
+            order.clear()  # What it holds could not be overwritten.
+            earlier.reverse()
+            while earlier:
+                evaluate([earlier.pop()])
+            evaluate(roots)
+        else:
+            _compile_and_run(backend, order)
 
 
 def flush_if_due(value: Value) -> None:
@@ -85,7 +73,7 @@ def flush_if_due(value: Value) -> None:
         if value.retained <= RETAINED_LIMIT:
             return
         # The running estimate counts shared values twice, and those that the user holds anyway.
-        with evaluating:
+        with _lock:
             order = topological_order([value], _inputs_of)
             held = _held(order)
             value.retained = sum(x.retained for x in order if x.data is not None and x not in held)
@@ -101,8 +89,7 @@ def _is_place_to_cut(value: Value) -> bool:
     A loop should be cut at the same point of its body each time, or each cut would give other
     kernels. That is the point whose recent operations, read backwards, sort first by name.
     """
-    interpreted = current_backend(value.device).interprets_up_to
-    if value.depth > 2 * DEPTH_LIMIT or _elements(value.spec) <= interpreted:
+    if value.depth > 2 * DEPTH_LIMIT or _elements(value.spec) <= current_backend().interprets_up_to:
         return True
     names: list[str] = []
     while value.inputs and len(names) < DEPTH_LIMIT:
@@ -275,7 +262,7 @@ def _take_dense_slices(order: list[Value]) -> set[int]:
         if (
             value.primitive is primitives.slice_
             and value.inputs
-            and type(value.inputs[0].data) is np.ndarray
+            and value.inputs[0].data is not None
         ):
             rule = find_rule("numpy", value).function
             data = rule(None, value.primitive, value.inputs[0].data, **value.params)

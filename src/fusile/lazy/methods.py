@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fusile.runtime.devices import DLPACK_TYPES
-
 if TYPE_CHECKING:
     from fusile.lazy.array import Array
 
 # By method name. `fusile.ops` lies above this layer, so it fills the table in when imported.
 IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
+_DLPACK_CPU = 1
 
 
 def _operator(name: str) -> Callable[[Any, Any], Array]:
@@ -154,13 +153,18 @@ class ArrayProtocols:
         return IMPLEMENTATIONS["__dlpack__"](self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return DLPACK_TYPES[self.device], 0  # type: ignore[attr-defined]
+        return _DLPACK_CPU, 0
 
 
 class ArrayMethods(ArrayProtocols):
     """NumPy's attributes and methods. Options such as ``out`` and ``where`` go by keyword."""
 
     __slots__ = ()
+
+    @property
+    def device(self) -> str:
+        """Where the array lives: always ``"cpu"``."""
+        return "cpu"
 
     @property
     def itemsize(self) -> int:
@@ -210,7 +214,7 @@ class ArrayMethods(ArrayProtocols):
         self.flat[:] = values
 
     def to_device(self, device: Any, /, *, stream: Any = None) -> Array:
-        """A copy on ``"cpu"`` or ``"cuda"``, or this array if it is there already."""
+        """This array, since there is one device."""
         return IMPLEMENTATIONS["to_device"](self, device, stream)
 
     def item(self, *position: Any) -> Any:

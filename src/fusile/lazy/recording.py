@@ -33,8 +33,6 @@ def record(primitive: Primitive, inputs: tuple[Value, ...], params: Params) -> V
         retained += x.retained
         if x.depth > depth:
             depth = x.depth
-        if x.device:
-            value.device = x.device
     value.depth, value.retained = depth + 1, retained
     return value
 

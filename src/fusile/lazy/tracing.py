@@ -41,8 +41,6 @@ class Trace:
 
     def __init__(self, scope: Scope | None = None, sees_captures: bool = True) -> None:
         self.parent = context.trace
-        # The accelerator of the whole call. Only the outermost trace keeps it.
-        self.device: str | None = None
         self.scope: Scope = scope or (self.parent.scope if self.parent else Scope())
         self.sees_captures = sees_captures
         self.captures: dict[int, Capture] = {}
@@ -55,16 +53,6 @@ class Trace:
         self.batch: tuple[Array, Any] | None = None
         # Under `grad`: by id, the floats that were read out of varying arrays, each with its line.
         self.read_out: dict[int, tuple[float, str]] = {}
-
-    @property
-    def outermost(self) -> Trace:
-        """The trace that encloses all the others."""
-        return self if self.parent is None else self.parent.outermost
-
-    def involve(self, device: str | None) -> None:
-        """Note that the call has to do with a device, so that all of it runs there."""
-        if device:
-            self.outermost.device = device
 
     def is_over(self) -> bool:
         """Whether the traced call and all that enclose it have ended."""
@@ -81,7 +69,6 @@ class Trace:
     def capture(self, root: Array) -> Capture:
         """Lift an outside array to an argument, once."""
         if id(root) not in self.captures:
-            self.involve(root._value.device)
             placeholder = self.placeholder(root._spec)
             self.captures[id(root)] = Capture(root, placeholder, placeholder)
             if self.sees_captures:
@@ -185,8 +172,6 @@ def trace_function(
     trace.examples.update(
         {x: example for x, example in zip(inputs, examples) if example is not None}
     )
-    for device in {root_of(example)._value.device for example in trace.examples.values()}:
-        trace.involve(device)
     trace.differentiated = set(inputs) if differentiated else set()
     arguments = [wrap(x) for x in inputs]
     try:

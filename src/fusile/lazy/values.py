@@ -29,7 +29,7 @@ class Value:
     """
 
     __slots__ = (
-        *("data", "depth", "device", "inputs", "params", "primitive"),
+        *("data", "depth", "inputs", "params", "primitive"),
         *("retained", "source", "spec", "trace"),
     )
 
@@ -45,8 +45,6 @@ class Value:
         self.trace = trace
         self.data: Any = None
         self.source: str | None = None
-        # The accelerator that it belongs to, as do all values computed from it.
-        self.device: str | None = None
         # The longest chain of pending operations below, and at least the bytes that they pin.
         self.depth = self.retained = 0
 
@@ -54,7 +52,7 @@ class Value:
         """Become a leaf that holds ``data``."""
         self.data = data
         self.inputs, self.params, self.depth = (), _NO_PARAMS, 0
-        self.retained = 0 if type(data) is tuple else data.nbytes
+        self.retained = data.nbytes if type(data) is np.ndarray else 0
 
 
 class Borrowed(Value):
@@ -66,14 +64,13 @@ class Borrowed(Value):
 _NO_PARAMS: Params = {}
 
 
-def leaf(data: Any, kind: type[Value] = Value, device: str | None = None) -> Value:
+def leaf(data: np.ndarray, kind: type[Value] = Value) -> Value:
     """An evaluated value. Nothing else may write to ``data`` afterwards."""
     # Every result of a compiled call comes through here, so this skips the constructor.
     value = object.__new__(kind)
     value.primitive, value.inputs, value.params = primitives.input_, (), _NO_PARAMS
     value.spec = make_spec(data.shape, data.dtype)
     value.trace = value.source = None
-    value.device = device
     value.data, value.depth, value.retained = data, 0, data.nbytes
     return value
 

@@ -136,11 +136,6 @@ class Module:
         floats = (x for x in self.state_dict().values() if dtypes.kind(x.dtype) == "f")
         return copy.deepcopy(self, {id(x): x.astype(dtype) for x in floats})
 
-    def to_device(self, device: str) -> Self:
-        """A copy whose arrays are on ``"cpu"`` or ``"cuda"``. Make its optimizer afterwards."""
-        arrays = self.state_dict().values()
-        return copy.deepcopy(self, {id(x): copy.copy(x).to_device(device) for x in arrays})
-
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # Python would share a lambda, which would go on using the layers of the original.
         duplicate = memo[id(self)] = object.__new__(type(self))

@@ -7,7 +7,6 @@ from fusile.ops import (
     conversion,
     creation,
     data_types,
-    dlpack,
     elementwise,
     indexing,
     inspection,
@@ -25,7 +24,6 @@ from fusile.ops.constants import *  # noqa: F403
 from fusile.ops.conversion import *  # noqa: F403
 from fusile.ops.creation import *  # noqa: F403
 from fusile.ops.data_types import *  # noqa: F403
-from fusile.ops.dlpack import *  # noqa: F403
 from fusile.ops.einsum import einsum
 from fusile.ops.elementwise import *  # noqa: F403
 from fusile.ops.indexing import *  # noqa: F403
@@ -50,7 +48,6 @@ if not TYPE_CHECKING:  # A type checker follows the imports above, but not a com
         *conversion.__all__,
         *creation.__all__,
         *data_types.__all__,
-        *dlpack.__all__,
         *elementwise.__all__,
         *indexing.__all__,
         *inspection.__all__,

@@ -1,4 +1,4 @@
-"""Checking the arguments that are not arrays: axes and shapes."""
+"""Checking the arguments that are not arrays: axes, shapes and devices."""
 
 from __future__ import annotations
 
@@ -10,6 +10,14 @@ import numpy as np
 from fusile.dims import Shape, Size, SymbolicInt, TraceError, as_size, require
 from fusile.lazy.array import Array
 from fusile.lazy.concrete import data_size
+
+DEVICE = "cpu"
+
+
+def check_device(name: str, device: Any) -> None:
+    """Raise unless this is the one device, or None."""
+    if device is not None and device != DEVICE:
+        raise ValueError(f"{name}: fusile's only device is {DEVICE!r}, not {device!r}")
 
 
 def axis_of(name: str, x: Array, axis: Any, added: int = 0) -> int:

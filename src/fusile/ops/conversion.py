@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fusile.dims import SymbolicFloat, SymbolicInt
-from fusile.ir import DType, dtypes
-from fusile.lazy.array import Array, from_numpy, wrap
-from fusile.lazy.values import Borrowed, context, leaf
+from fusile.ir import DType, dtypes, primitives
+from fusile.lazy.array import Array, from_numpy, view, wrap
+from fusile.lazy.values import Borrowed, leaf
+from fusile.ops.arguments import check_device
 from fusile.ops.data_types import cast_copy, copy_of
-from fusile.ops.devices import checked_device, placed
 from fusile.ops.operands import (
     WEAK,
     _holds_traced,
@@ -22,9 +22,8 @@ from fusile.ops.operands import (
     scalar_array,
 )
 from fusile.runtime import buffers
-from fusile.runtime.devices import HOST
 
-__all__ = ["asarray"]
+__all__ = ["asarray", "from_dlpack"]
 
 
 def asarray(
@@ -34,22 +33,12 @@ def asarray(
 
     Outside data is copied, so that later changes to it cannot reach pending work. With
     ``copy=False`` its memory is shared instead. A fusile array is only copied where needed.
-    ``device`` is ``"cpu"`` or ``"cuda"``; by default, a fusile array stays where it is.
 
     >>> asarray([1, 2, 3], dtype="float32")
     Array([1., 2., 3.], dtype=float32)
     """
+    check_device("asarray", device)
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
-    if device is None:
-        return _array_from(obj, dtype, copy)
-    checked_device("asarray", device)
-    moves = device != (obj.device if type(obj) is Array else HOST)
-    if moves and copy is False and context.trace is None:
-        raise _needs_copy(f"moving to {device!r}")
-    return placed("asarray", _array_from(obj, dtype, copy), device)
-
-
-def _array_from(obj: Any, dtype: DType | None, copy: bool | None) -> Array:
     if type(obj) is Array:
         if dtype is None or dtype == obj.dtype:
             return copy_of(obj) if copy or (obj._scalar and copy is None) else obj
@@ -93,3 +82,12 @@ def _sharing(obj: Any, dtype: DType | None) -> Array:
     array = wrap(leaf(data, Borrowed))
     array._shared = data
     return array
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
+    """An array on the memory of another library's. It is shared unless ``copy`` is true."""
+    check_device("from_dlpack", device)
+    if type(x) is Array:
+        return copy_of(x) if copy else view(x, primitives.reshape, shape=x._spec.shape)
+    data = np.from_dlpack(x, copy=False) if copy is False else np.from_dlpack(x)
+    return as_array(data) if copy else _sharing(data, None)

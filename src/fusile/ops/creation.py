@@ -12,10 +12,9 @@ from fusile.dims import Size, as_size, maximum, symbolic
 from fusile.ir import DType, dtypes, primitives
 from fusile.lazy.array import Array, bind
 from fusile.ops import elementwise
-from fusile.ops.arguments import is_integer, shape_of, size_of
+from fusile.ops.arguments import check_device, is_integer, shape_of, size_of
 from fusile.ops.conversion import asarray
 from fusile.ops.data_types import copy_of, result_type
-from fusile.ops.devices import placed
 from fusile.ops.manipulation import broadcast_arrays, broadcast_to, reshape
 from fusile.ops.operands import array_or_number, as_array, cast, scalar_array
 from fusile.ops.searching import where
@@ -28,18 +27,15 @@ __all__ = [
 
 
 def _filled(name: str, shape: Any, number: int, dtype: Any, device: Any) -> Array:
+    check_device(name, device)
     dtype = dtypes.float64 if dtype is None else dtypes.as_dtype(dtype)
     value = "" if dtype.kind == "T" and not number else number
-    return placed(name, scalar_array(value, dtype, shape_of(name, shape)), device)
+    return scalar_array(value, dtype, shape_of(name, shape))
 
 
-def _like(x: Any, dtype: Any, device: Any) -> dict[str, Any]:
+def _like(x: Any, dtype: Any) -> tuple[Any, Any]:
     x = x if isinstance(x, np.ndarray) else as_array(x)
-    return {
-        "shape": x.shape,
-        "dtype": x.dtype if dtype is None else dtype,
-        "device": device or x.device,
-    }
+    return x.shape, x.dtype if dtype is None else dtype
 
 
 def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
@@ -59,28 +55,29 @@ def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
     """An array filled with a number, or with an array that broadcasts to the shape."""
-    value = placed("full", asarray(fill_value, dtype), device)
-    return copy_of(broadcast_to(value, shape_of("full", shape)))
+    check_device("full", device)
+    return copy_of(broadcast_to(asarray(fill_value, dtype), shape_of("full", shape)))
 
 
 def zeros_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
-    """Zeros in the shape of ``x``, and by default in its dtype and on its device."""
-    return zeros(**_like(x, dtype, device))
+    """Zeros in the shape of ``x``, and by default in its dtype."""
+    return zeros(*_like(x, dtype), device=device)
 
 
 def ones_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
-    """Ones in the shape of ``x``, and by default in its dtype and on its device."""
-    return ones(**_like(x, dtype, device))
+    """Ones in the shape of ``x``, and by default in its dtype."""
+    return ones(*_like(x, dtype), device=device)
 
 
 def empty_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
-    """An array to be filled in later, by default with the dtype and the device of ``x``."""
-    return empty(**_like(x, dtype, device))
+    """An array to be filled in later, in the shape of ``x`` and by default in its dtype."""
+    return empty(*_like(x, dtype), device=device)
 
 
 def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
-    """One value in the shape of ``x``, and by default in its dtype and on its device."""
-    return full(fill_value=fill_value, **_like(x, dtype, device))
+    """One value in the shape of ``x``, and by default in its dtype."""
+    shape, dtype = _like(x, dtype)
+    return full(shape, fill_value, dtype, device=device)
 
 
 def iota(size: Size) -> Array:
@@ -102,6 +99,7 @@ def arange(
     >>> arange(2, 11, 3)
     Array([2, 5, 8])
     """
+    check_device("arange", device)
     start, stop = (0, start) if stop is None else (start, stop)
     start, stop, step = _number(start), _number(stop), 1 if step is None else _number(step)
     if step == 0:
@@ -123,7 +121,7 @@ def arange(
             start, step = int(start), int(start + step) - int(start)
         else:
             step = (start + step) - start
-    return placed("arange", _progression(start, step, count, dtype), device)
+    return _progression(start, step, count, dtype)
 
 
 def _progression(start: Any, step: Any, count: Size, dtype: DType) -> Array:
@@ -153,6 +151,7 @@ def linspace(
     endpoint: bool = True,
 ) -> Array:
     """``num`` evenly spaced values from ``start`` to ``stop``, along a new first axis."""
+    check_device("linspace", device)
     [count] = shape_of("linspace", (num,))
     start, stop = array_or_number(start), array_or_number(stop)
     natural = result_type(start, stop, 1.0)
@@ -166,8 +165,7 @@ def linspace(
         values = where(elementwise.equal(positions, intervals), stop, values)
     values = where(elementwise.equal(positions, 0), start, values)
     dtype = natural if dtype is None else dtypes.as_dtype(dtype)
-    values = cast(elementwise.floor(values) if dtype.kind in "iu" else values, dtype)
-    return placed("linspace", values, device)
+    return cast(elementwise.floor(values) if dtype.kind in "iu" else values, dtype)
 
 
 def _diagonals(rows: Size, columns: Size) -> Array:
@@ -179,9 +177,10 @@ def eye(
     n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None
 ) -> Array:
     """A matrix with ones on the diagonal ``k`` above the main one, and zeros elsewhere."""
+    check_device("eye", device)
     shape = shape_of("eye", (n_rows, n_rows if n_cols is None else n_cols))
     dtype = dtypes.float64 if dtype is None else dtypes.as_dtype(dtype)
-    return placed("eye", cast(elementwise.equal(_diagonals(*shape), k), dtype), device)
+    return cast(elementwise.equal(_diagonals(*shape), k), dtype)
 
 
 def _triangle(name: str, x: Any, keeps: Any, k: int) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fusile.ir import DType, dtypes
 from fusile.lazy.array import Array, lasting, read, wrap
-from fusile.ops.devices import placed
+from fusile.ops.arguments import check_device
 from fusile.ops.operands import WEAK, as_array, cast, promote_types
 
 __all__ = ["astype", "can_cast", "finfo", "iinfo", "isdtype", "result_type"]
@@ -78,12 +78,13 @@ def narrowed(result: Array, x: Array) -> Array:
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
     """Cast to another element type. With ``copy=False``, an array that has it is returned as is."""
+    check_device("astype", device)
     x, dtype = as_array(x), dtypes.as_dtype(dtype)
     if not copy and x.dtype == dtype:
-        return placed("astype", x, device)
+        return x
     result = cast_copy(x, dtype)
     result._scalar = x._scalar
-    return placed("astype", result, device)
+    return result
 
 
 def can_cast(from_: Any, to: Any, /, casting: Any = "safe") -> bool:

@@ -193,9 +193,7 @@ def matrix_power(x: Any, n: int, /) -> Array:
     x, n = as_array(x), operator.index(n)
     x = conform(x, spec_of(_matrices("matrix_power", x, square=True)).shape)
     if n == 0:
-        return wrap(
-            read(broadcast(xp.eye(x.shape[-1], dtype=x.dtype, device=x.device), spec_of(x).shape))
-        )
+        return wrap(read(broadcast(xp.eye(x.shape[-1], dtype=x.dtype), spec_of(x).shape)))
     x = inv(x) if n < 0 else x
     result = wrap(read(x))
     for bit in f"{abs(n):b}"[1:]:

@@ -6,9 +6,8 @@ from typing import Any
 
 from fusile.ir import DType, dtypes
 from fusile.ir.primitives.creation import MAX_RANK
+from fusile.ops.arguments import DEVICE, check_device
 from fusile.ops.data_types import isdtype
-from fusile.ops.devices import checked_device, is_available
-from fusile.runtime.devices import GPU, HOST
 
 __all__ = ["__array_api_version__", "__array_namespace_info__"]
 
@@ -25,15 +24,15 @@ class NamespaceInfo:
 
     def default_device(self) -> str:
         """The device of new arrays."""
-        return HOST
+        return DEVICE
 
     def devices(self) -> tuple[str, ...]:
-        """Every device that this process can use."""
-        return tuple(filter(is_available, (HOST, GPU)))
+        """Every device."""
+        return (DEVICE,)
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
         """The dtypes that Python numbers and indices get."""
-        checked_device("default_dtypes", device)
+        check_device("default_dtypes", device)
         return {
             "real floating": dtypes.float64,
             "complex floating": dtypes.complex128,
@@ -43,7 +42,7 @@ class NamespaceInfo:
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
         """The standard's dtypes by name, all of them or those of a kind."""
-        checked_device("dtypes", device)
+        check_device("dtypes", device)
         standard = (dtype for dtype in dtypes.NUMBERS if dtype != dtypes.float16)
         return {dtype.name: dtype for dtype in standard if kind is None or isdtype(dtype, kind)}
 

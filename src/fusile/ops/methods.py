@@ -23,9 +23,7 @@ from fusile.ops import (
     utility,
 )
 from fusile.ops import python_protocols as protocols
-from fusile.ops.arguments import as_tuple
-from fusile.ops.devices import placed
-from fusile.ops.dlpack import to_dlpack
+from fusile.ops.arguments import as_tuple, check_device
 from fusile.ops.operands import WEAK, as_array, cast, conform, same_size
 
 Binary = Callable[[Any, Any], Any]
@@ -183,9 +181,10 @@ def _matrix_transpose(x: Array) -> Array:
 
 
 def _to_device(x: Array, device: Any, stream: Any) -> Array:
+    check_device("to_device", device)
     if stream is not None:
-        raise ValueError("to_device: fusile takes no streams; it orders the copy by itself")
-    return placed("to_device", x, device)
+        raise ValueError("to_device: the CPU has no streams")
+    return x
 
 
 for _name, _function in _ARITHMETIC.items():
@@ -241,7 +240,7 @@ IMPLEMENTATIONS.update(
     __copy__=protocols.duplicate,
     __reduce__=protocols.to_pickle,
     __array__=protocols.to_array,
-    __dlpack__=to_dlpack,
+    __dlpack__=protocols.to_dlpack,
     __array_namespace__=protocols.namespace,
     item=protocols.item,
     tolist=lambda x: to_python(x, "a list", np.ndarray.tolist),

@@ -12,15 +12,13 @@ import numpy as np
 from fusile.dims import TraceError
 from fusile.ir import dtypes, primitives, topological_order
 from fusile.lazy.array import Array, from_numpy, read, root_of
-from fusile.lazy.concrete import to_numpy, to_python
+from fusile.lazy.concrete import stored_data, to_numpy, to_python
 from fusile.lazy.values import context
 from fusile.ops.arguments import finished
 from fusile.ops.data_types import copy_of
-from fusile.ops.devices import is_available, placed
 from fusile.ops.inspection import API_VERSIONS
 from fusile.runtime import buffers
 from fusile.runtime.backend import current_backend
-from fusile.runtime.devices import HOST
 
 
 def _only_element(x: Array, purpose: str, drops_gradient: bool = False) -> Any:
@@ -118,7 +116,7 @@ def to_repr(x: Array) -> str:
     text = "Array" + np.array_repr(data).removeprefix("array")
     if x.dtype.kind in "OTV":
         text = text.rpartition("dtype=")[0] + f"dtype={dtypes.name(x.dtype)})"
-    return text if x.device == HOST else f"{text[:-1]}, device={x.device!r})"
+    return text
 
 
 def to_str(x: Array) -> str:
@@ -139,9 +137,21 @@ def to_format(x: Array, specification: str) -> str:
 
 def to_array(x: Array, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
     """``np.asarray(x)``: read-only and without a copy, unless one is asked for or needed."""
-    if copy is False and x.device != HOST:
-        raise ValueError("NumPy can only have a copy of an array on the GPU, but copy is False")
     return np.array(to_numpy(x, drops_gradient=True), dtype, copy=copy)
+
+
+def to_dlpack(x: Array, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
+    """``x.__dlpack__()``."""
+    data = to_numpy(x, drops_gradient=True)
+    if max_version is None or max_version[0] < 1:
+        # These versions cannot mark memory as read-only, so it is only shared on request.
+        if copy is False:
+            data = stored_data(x) if context.trace is None else data
+        else:
+            copy = True
+    if copy:
+        data = data.copy()
+    return data.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
 
 def duplicate(x: Array) -> Array:
@@ -153,14 +163,14 @@ def duplicate(x: Array) -> Array:
 
 def to_pickle(x: Array) -> tuple[Any, ...]:
     """``x.__reduce__()``."""
-    return from_pickle, (to_numpy(x), x._scalar, *([] if x.device == HOST else [x.device]))
+    return from_pickle, (to_numpy(x), x._scalar)
 
 
-def from_pickle(data: np.ndarray, is_scalar: bool, device: str = HOST) -> Array:
-    """The array that `to_pickle` took apart. Where its device is missing, it is on the CPU."""
+def from_pickle(data: np.ndarray, is_scalar: bool) -> Array:
+    """The array that `to_pickle` took apart."""
     result = from_numpy(buffers.copy_of(data, dtypes.as_dtype(data.dtype)))
     result._scalar = is_scalar
-    return placed("pickle", result, device if is_available(device) else HOST)
+    return result
 
 
 def namespace(x: Array, api_version: str | None) -> Any:

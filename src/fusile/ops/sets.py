@@ -49,7 +49,7 @@ class UniqueInverse(NamedTuple):
 
 
 def _starts_a_run(ordered: Array) -> Array:
-    flags = full(ordered.shape, True, device=ordered.device)
+    flags = full(ordered.shape, True)
     flags[1:] = elementwise.not_equal(ordered[1:], ordered[:-1])
     return flags
 
@@ -85,7 +85,7 @@ def unique_all(x: Any, /) -> UniqueAll:
     ordered = flattened(x)[order]
     flags = _starts_a_run(ordered)
     starts = true_positions(flags)
-    inverse = empty(x.size, dtypes.int64, device=x.device)
+    inverse = empty(x.size, dtypes.int64)
     inverse[order] = cumulative_sum(flags) - 1
     inverse = copy_of(reshaped(inverse, x._spec.shape))
     return UniqueAll(ordered[starts], order[starts], inverse, _run_lengths(starts, x.size))
@@ -109,7 +109,7 @@ def _among(x: Array, candidates: Array) -> Array:
         return any_true(elementwise.equal(x[..., None], candidates), -1)
     dtype = common_dtype("isin", x, candidates)
     if decide(count, "=="):
-        return zeros(x.shape, dtypes.bool_, device=x.device)
+        return zeros(x.shape, dtypes.bool_)
     if dtype == dtypes.float64 and {x.dtype.kind, candidates.dtype.kind} == {"i", "u"}:
         dtype = candidates.dtype  # A float would lose digits. A value that wraps fails below.
     ordered = sort(candidates)

@@ -39,10 +39,8 @@ class Optimizer:
             raise ValueError("a parameter is listed twice; list it once, or tie it inside a Module")
         self._shapes = tuple((name, x.shape) for name, x in named.items())
         self._slot_names = tuple(slots)
-        self._slots = [[fx.zeros_like(x, dtype=_wide(x)) for _ in slots] for x in leaves]
-        device = leaves[0].device if leaves else None
-        self.steps = fx.zeros((), dtype=fx.int64, device=device)
-        self._rate = fx.zeros((), device=device)
+        self._slots = [[fx.zeros(x.shape, dtype=_wide(x)) for _ in slots] for x in leaves]
+        self.steps, self._rate = fx.zeros((), dtype=fx.int64), fx.zeros(())
         self.lr = lr
 
     @property

@@ -8,9 +8,7 @@ import math
 from collections.abc import Callable
 from typing import Any, cast
 
-import numpy as np
-
-from fusile.dims import Shape, Size, product
+from fusile.dims import Shape, Size
 from fusile.ir import Graph, Literal, Node, Primitive, dtypes, rewrite
 from fusile.ir import primitives as p
 from fusile.ir.graph import with_inputs
@@ -57,18 +55,11 @@ def expand_contractions(graph: Graph, is_template: Callable[[Node], bool]) -> Gr
         if node.primitive not in (p.matmul, p.conv) or not is_template(node):
             return None
         builder = _Builder(node)
-        return builder.widened(builder.contract, with_inputs(node, inputs))
-
-    return rewrite(graph, replace)
-
-
-def only_float_matmuls(graph: Graph, is_template: Callable[[Node], bool]) -> Graph:
-    """Leave no contraction but those that a BLAS does well. Convolutions become such, or sums."""
-
-    def replace(node: Node, inputs: list[Node]) -> Node | None:
-        if node.primitive not in (p.matmul, p.conv) or not is_template(node):
-            return None
-        return _Builder(node).for_blas(with_inputs(node, inputs))
+        if dtypes.is_half(node.spec.dtype):
+            wide = [builder.make(p.convert, x, dtype=dtypes.float32) for x in inputs]
+            result = builder.contract(builder.make(node.primitive, *wide, **node.params))
+            return builder.make(p.convert, result, dtype=node.spec.dtype)
+        return builder.contract(with_inputs(node, inputs))
 
     return rewrite(graph, replace)
 
@@ -177,23 +168,6 @@ class _Builder:
 
     def make(self, primitive: Primitive, *inputs: Node, **params: Any) -> Node:
         return Node(primitive, inputs, params, None, self.source)
-
-    def widened(self, expand: Callable[[Node], Node], node: Node) -> Node:
-        """A contraction's expansion, which for 16-bit floats runs in float32."""
-        if not dtypes.is_half(node.spec.dtype):
-            return expand(node)
-        wide = [self.make(p.convert, x, dtype=dtypes.float32) for x in node.inputs]
-        result = expand(self.make(node.primitive, *wide, **node.params))
-        return self.make(p.convert, result, dtype=node.spec.dtype)
-
-    def for_blas(self, node: Node) -> Node:
-        is_float = dtypes.kind(node.spec.dtype) == "f"
-        if node.primitive is p.matmul:
-            is_deep = not _is_short(node.inputs[0].spec.shape[-1])
-            return node if is_float and is_deep else self.widened(self._matmul, node)
-        # With few filters in a group, copying the patches would cost more than multiplying them.
-        has_filters = not _is_short(node.spec.shape[1] // node.params["groups"])
-        return self._patches(node) if is_float and has_filters else self.widened(self._conv, node)
 
     def contract(self, node: Node) -> Node:
         is_float = node.spec.dtype.kind == "f"
@@ -315,11 +289,11 @@ class _Builder:
             )
         return functools.reduce(functools.partial(self.make, p.add), terms)
 
-    def _windows(self, node: Node) -> Node:
-        """A convolution's input as ``[batch, channel, *space, *window]``."""
-        (x, weight), params = node.inputs, node.params
-        space, window = node.spec.shape[2:], weight.spec.shape[2:]
-        zero = self.make(p.full, value=Literal(np.zeros((), x.spec.dtype)), shape=())
+    def _conv(self, node: Node) -> Node:
+        x, weight = node.inputs
+        params, (batch, channels, *space) = node.params, node.spec.shape
+        groups, (_, inner, *window) = params["groups"], weight.spec.shape
+        zero = self.make(p.full, value=Literal(x.spec.dtype.type(0)[...]), shape=())
         before, after = zip((0, 0), (0, 0), *params["padding"])
         x = self.make(p.pad, x, zero, before=before, after=after)
         for axis, sizes in enumerate(zip(space, window, params["strides"], params["dilations"])):
@@ -329,22 +303,6 @@ class _Builder:
                 axis=axis + 2,
                 **dict(zip(("count", "size", "step", "dilation"), sizes)),
             )
-        return x
-
-    def _patches(self, node: Node) -> Node:
-        """For each image and group, the filters times a matrix with a column for each window."""
-        weight, (batch, filters, *space) = node.inputs[1], node.spec.shape
-        groups, depth, rank = node.params["groups"], product(weight.spec.shape[1:]), len(space)
-        order = (0, 1, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank))
-        x = self.make(p.transpose, self._windows(node), axes=order)
-        x = self.make(p.reshape, x, shape=(batch, groups, depth, product(space)))
-        weight = self.make(p.reshape, weight, shape=(groups, filters // groups, depth))
-        weight = self.make(p.broadcast, weight, shape=(batch, *weight.spec.shape))
-        return self.make(p.reshape, self.make(p.matmul, weight, x), shape=node.spec.shape)
-
-    def _conv(self, node: Node) -> Node:
-        x, weight, (batch, channels, *space) = self._windows(node), node.inputs[1], node.spec.shape
-        groups, (_, inner, *window) = node.params["groups"], weight.spec.shape
         outer = channels // groups
         x = self.make(p.reshape, x, shape=(batch, groups, 1, inner, *space, *window))
         weight = self.make(

@@ -15,8 +15,7 @@ from fusile.ir import DType, Graph, Primitive
 from fusile.runtime.dispatch import Rule, find_rule
 
 # Takes dense arrays. Gives dense arrays that share no memory with anything but a donated input.
-# A backend with a device takes and gives `DeviceArray`s too.
-Runner = Callable[[Sequence[Any]], list[Any]]
+Runner = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 Sizes = Mapping[Symbol, int]
 
 
@@ -57,27 +56,13 @@ class Backend:
     computes = True
     # Lazy graphs in which no operation touches more elements than this are run rule by rule.
     interprets_up_to: float = float("inf")
-    # The accelerator in whose memory it computes, if any.
-    device: str | None = None
 
     def __init__(self, name: str) -> None:
         self.name = name
-        if name in BACKENDS:
-            BACKENDS[name].retire()
         BACKENDS[name] = self
 
     def __repr__(self) -> str:
         return f"<backend {self.name!r}>"
-
-    def retire(self) -> None:
-        """Another backend is taking its name."""
-
-    def activate(self) -> None:
-        """Get ready to run, or raise an error that says what this machine lacks."""
-
-    def upload(self, array: np.ndarray) -> Any:
-        """A copy of an array in the memory of the backend's device."""
-        raise NotImplementedError(f"the {self.name!r} backend has no device")
 
     def rule_for(self, operation: Any) -> Rule:
         """The rule that runs one operation by itself."""
@@ -114,25 +99,18 @@ def backend_named(name: str) -> Backend:
     return BACKENDS[name]
 
 
-def chosen_backend() -> Backend | None:
-    """The backend of the `use_backend` block that this thread is in, if any."""
-    return _chosen.get()
-
-
-def current_backend(device: str | None = None) -> Backend:
-    """The backend that evaluates things in this thread: the chosen one, or else the device's."""
-    return _chosen.get() or BACKENDS.get(device or _DEFAULT) or backend_named(_DEFAULT)
+def current_backend() -> Backend:
+    """The backend that evaluates things in this thread."""
+    return _chosen.get() or BACKENDS.get(_DEFAULT) or backend_named(_DEFAULT)
 
 
 @contextmanager
 def use_backend(name: str) -> Iterator[Backend]:
-    """Evaluate with ``"cpu"``, ``"cuda"``, ``"numpy"``, ``"text"`` or your own backend in a block.
+    """Evaluate with the ``"cpu"``, ``"numpy"`` or ``"text"`` backend, or your own, in the block.
 
-    It applies to this thread, and to what is *evaluated* in the block, wherever it was recorded
-    and whatever its device.
+    It applies to this thread, and to what is *evaluated* in the block, wherever it was recorded.
     """
     backend = backend_named(name)
-    backend.activate()
     token = _chosen.set(backend)
     try:
         yield backend

@@ -13,7 +13,6 @@ import numpy as np
 
 from fusile.ir import DType
 from fusile.runtime import pool
-from fusile.runtime.devices import DeviceArray
 
 SMALLEST_POOLED = 1 << 15
 
@@ -29,10 +28,8 @@ def allocate(shape: tuple[int, ...], dtype: DType) -> np.ndarray:
     return allocator_for(shape, dtype)(shape, dtype)
 
 
-def copy_of(array: Any, dtype: DType | None = None) -> Any:
-    """A C-ordered copy that nothing else refers to. That of a `DeviceArray` is one too."""
-    if isinstance(array, DeviceArray):
-        return array.copy()
+def copy_of(array: np.ndarray, dtype: DType | None = None) -> np.ndarray:
+    """A C-ordered copy that nothing else refers to."""
     if array.nbytes < SMALLEST_POOLED:
         return np.array(array, dtype, order="C", subok=False)
     copy = allocate(array.shape, array.dtype if dtype is None else dtype)
@@ -55,13 +52,6 @@ def owns_memory(array: np.ndarray) -> bool:
     """Whether the array is dense, writable, and no view of another."""
     base = array.base
     return (base is None or type(base) is pool.Block) and array.flags.carray
-
-
-def overlap(first: Any, second: Any) -> bool:
-    """Whether two things are arrays that share memory."""
-    if isinstance(first, DeviceArray):
-        return isinstance(second, DeviceArray) and first.overlaps(second)
-    return isinstance(second, np.ndarray) and np.shares_memory(first, second)
 
 
 def unmap_pages(array: np.ndarray) -> None:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from fusile.runtime import devices, pool
+from fusile.runtime import pool
 
 
 @dataclasses.dataclass(slots=True)
@@ -16,14 +16,13 @@ class Stats:
 
     Attributes:
         traces: Times that ``jit`` or ``capture`` ran a Python function on placeholders.
-        compiles: Kernels built by LLVM or NVRTC. One found in a cache does not count.
+        compiles: Kernels built by LLVM. One found in a cache does not count.
         launches: Compiled kernels run.
-        fallbacks: Operations that a backend handed to NumPy because it cannot compile
+        fallbacks: Operations that the ``cpu`` backend handed to NumPy because it cannot compile
             them. Tiny lazy graphs, which run on NumPy by choice, do not count.
         live_bytes: Bytes in pooled buffers (those of 32 KiB or more) that are in use.
         peak_bytes: The most that ``live_bytes`` has been.
         fallback_operations: ``fallbacks`` by the operation's name.
-        device_bytes: Bytes of the GPU's memory that arrays and plans are using.
     """
 
     traces: int = 0
@@ -33,7 +32,6 @@ class Stats:
     live_bytes: int = 0
     peak_bytes: int = 0
     fallback_operations: Mapping[str, int] = dataclasses.field(default_factory=Counter)
-    device_bytes: int = 0
 
     def keys(self) -> list[str]:
         """The names of the fields, so that ``dict(stats())`` works."""
@@ -57,5 +55,4 @@ def count_fallback(operation: str) -> None:
 def stats(*, reset_peak: bool = False) -> Stats:
     """A snapshot of the running totals; ``reset_peak`` first lowers the peak to the live bytes."""
     totals.live_bytes, totals.peak_bytes = pool.usage(reset_peak)
-    totals.device_bytes = devices.state.live_bytes()
     return dataclasses.replace(totals, fallback_operations=dict(totals.fallback_operations))

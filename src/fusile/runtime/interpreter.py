@@ -24,7 +24,7 @@ class Subgraph:
         self.output_specs = replace_sizes(graph.output_specs, sizes)
         self._runners: dict[int, Runner] = {}
 
-    def __call__(self, arrays: Sequence[Any], donated: int = 0) -> list[Any]:
+    def __call__(self, arrays: Sequence[np.ndarray], donated: int = 0) -> list[np.ndarray]:
         """Run the graph, which may overwrite the first ``donated`` arrays."""
         if donated not in self._runners:
             program = subprogram(self.backend, self.graph, Options(frozenset(range(donated))))

@@ -13,10 +13,8 @@ from fusile.lazy import trees
 from fusile.lazy.array import Array, read, root_of, wrap, write
 from fusile.lazy.concrete import eval, to_numpy
 from fusile.lazy.tracing import Trace, Traced, is_tracing, trace_function
-from fusile.ops.devices import beside, is_on_gpu
 from fusile.ops.numpy.swapping import numpy_stand_in
 from fusile.ops.operands import WEAK, as_array, conform, merge_shapes
-from fusile.runtime import devices
 
 
 def is_array(x: Any) -> bool:
@@ -135,16 +133,11 @@ def write_back(holder: Any, final: Array) -> None:
 
 
 def delivery(arguments: Any) -> Callable[[Any], Any]:
-    """What turns results into NumPy arrays if all the arrays among the arguments are NumPy's.
-
-    If one is on the GPU, so are all results, even those that do not depend on it.
-    """
+    """What turns results into NumPy arrays if all the arrays among the arguments are NumPy's."""
     if is_tracing():
         return _unchanged
-    arrays = [x for x in trees.flatten(arguments)[0] if is_array(x)]
-    if devices.state.in_use and (on_gpu := [*filter(is_on_gpu, arrays)]):
-        return lambda tree: beside(tree, on_gpu)
-    return _as_numpy if {type(x) is Array for x in arrays} == {False} else _unchanged
+    origins = {type(x) is Array for x in trees.flatten(arguments)[0] if is_array(x)}
+    return _as_numpy if origins == {False} else _unchanged
 
 
 def _unchanged(tree: Any) -> Any:

@@ -56,11 +56,11 @@ class KernelProfile:
     _code: Any = dataclasses.field(default=None, repr=False)
 
     def llvm_ir(self) -> str:
-        """The kernel's LLVM IR, or on a GPU its CUDA source; empty if it is not compiled."""
+        """The kernel's LLVM IR; empty for a step that is not compiled."""
         return self._code.text if self._code else ""
 
     def assembly(self) -> str:
-        """The kernel's assembly, or on a GPU its PTX; empty for a step that is not compiled."""
+        """The kernel's assembly; empty for a step that is not compiled."""
         return self._code.assembly() if self._code else ""
 
 
@@ -76,13 +76,13 @@ class Profile:
         return sorted(self._by_step.values(), key=lambda kernel: -kernel.seconds)
 
     def _note(self, step: Any, sizes: Sizes, seconds: float) -> None:
-        from fusile.backends.reporting import describe_step, sources_of
+        from fusile.backends.cpu.program import describe_step, sources_of
 
         if step not in self._by_step:
             code = getattr(step, "code", None)
             self._by_step[step] = KernelProfile(describe_step(step), sources_of(step), _code=code)
         record = self._by_step[step]
-        touched = set(step.buffers if hasattr(step, "buffers") else step.reads + step.writes)
+        touched = set(step.buffers if record._code else step.reads + step.writes)
         record.calls, record.seconds = record.calls + 1, record.seconds + seconds
         record.bytes += sum(evaluate(x.count, sizes) * x.dtype.itemsize for x in touched)
         record.flops += evaluate(getattr(step, "flops", 0), sizes)
@@ -103,7 +103,7 @@ class Profile:
 
 @contextmanager
 def profile() -> Iterator[Profile]:
-    """Time each kernel that the ``cpu`` or ``cuda`` backend runs in the block, in any thread.
+    """Time each kernel that the ``cpu`` backend runs in the block, in any thread.
 
     Kernels are then launched one by one, which adds a few microseconds to each.
 
@@ -113,7 +113,7 @@ def profile() -> Iterator[Profile]:
     >>> report.kernels[0].bytes
     16000
     """
-    from fusile.backends.reporting import observer
+    from fusile.backends.cpu.execution import observer
 
     report, outer = Profile(), observer.callback
     observer.callback = report._note

@@ -14,16 +14,14 @@ import numpy as np
 from fusile.dims import Symbol
 from fusile.lazy import trees
 from fusile.lazy.array import Array, root_of, wrap, write
-from fusile.lazy.concrete import eval, held_data
-from fusile.lazy.placing import data_for
+from fusile.lazy.concrete import eval, stored_data
 from fusile.lazy.values import context, leaf
 from fusile.ops.numpy.swapping import numpy_stand_in
 from fusile.ops.operands import as_array
-from fusile.runtime import buffers, devices
-from fusile.runtime.backend import Backend, Program, Runner, chosen_backend, current_backend
+from fusile.runtime import buffers
+from fusile.runtime.backend import Backend, Program, Runner, current_backend
 from fusile.runtime.caches import Cache
 from fusile.runtime.counters import count_fallback
-from fusile.runtime.devices import on_host
 from fusile.runtime.dispatch import table
 from fusile.transforms.arguments import Outcome, call_on_copies, deliver, take_apart
 from fusile.transforms.signature import ArrayForm, Static, describe, describe_quickly
@@ -42,7 +40,6 @@ class _Call(NamedTuple):
     symbols: dict[Symbol, int]
     runner: Runner
     gives_numpy: bool
-    backend: Backend
 
 
 class _Family:
@@ -98,22 +95,20 @@ class Jitted:
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         if context.trace is not None:
             return self._function(*arguments, **named)
-        backend = chosen_backend()
+        backend = current_backend()
         key: list[Any] = [backend, table.version]
         found: list[np.ndarray] = []
         is_plain = not named and describe_quickly(arguments, key, found)
         if is_plain and (call := self._plain_calls.get(tuple(key))) is not None:
             return _results(call, [], call.runner(found))
-        if not current_backend().computes:
+        if not backend.computes:
             return self._run_lazily(arguments, named)
         call, leaves, arrays = self._prepare(backend, arguments, named)
         trace = call.trace
-        if trace.captured:
-            arrays += [buffers.dense(held_data(array)) for array in trace.captured]
-        if devices.state.in_use:
-            _bring_arrays(call, leaves, arrays)
         is_plain = is_plain and not self._static_names and _only_runs(trace, leaves, arrays, found)
         del found  # Or no array would be its owner's alone, to be written in place.
+        if trace.captured:
+            arrays += [buffers.dense(stored_data(array)) for array in trace.captured]
         if trace.written:
             holders = [leaves[position] for position in trace.sources] + trace.captured
             if _overlap(holders, trace.written):
@@ -132,10 +127,10 @@ class Jitted:
 
     def program_for(self, *arguments: Any, **named: Any) -> Program:
         """The program that a call would run."""
-        return self._prepare(chosen_backend(), arguments, named)[0].program
+        return self._prepare(current_backend(), arguments, named)[0].program
 
     def _prepare(
-        self, backend: Backend | None, arguments: tuple[Any, ...], named: dict[str, Any]
+        self, backend: Backend, arguments: tuple[Any, ...], named: dict[str, Any]
     ) -> tuple[_Call, list[Any], list[np.ndarray]]:
         if self._static_names:
             arguments = tuple(
@@ -156,7 +151,7 @@ class Jitted:
 
     def _find_or_trace(
         self,
-        backend: Backend | None,
+        backend: Backend,
         tree: Any,
         structure: Any,
         has_named: bool,
@@ -181,11 +176,10 @@ class Jitted:
             family.note(sizes)
             call = functools.partial(call_on_copies, run, tree, structure)
             trace = Specialization(call, leaves, forms, sizes, family.varying)
-            program, symbols = trace.compile(current_backend(trace.device)), dict(trace.scope.hints)
+            program, symbols = trace.compile(backend), dict(trace.scope.hints)
             family.traces = [*family.traces[1 - _TRACES_KEPT :], (trace, program)]
         origins = {form.is_numpy for form in forms if type(form) is ArrayForm}
-        runner, backend = program.bind(symbols), current_backend(trace.device)
-        return _Call(trace, program, symbols, runner, origins == {True}, backend)
+        return _Call(trace, program, symbols, program.bind(symbols), origins == {True})
 
     def _run_lazily(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         arguments, named = trees.map_leaves(
@@ -231,16 +225,6 @@ def _only_runs(
     )
 
 
-def _bring_arrays(call: _Call, leaves: list[Any], arrays: list[Any]) -> None:
-    """Put the data of fusile arrays into a form that the call's backend takes."""
-    holders = [leaves[position] for position in call.trace.sources] + call.trace.captured
-    for position, (holder, data) in enumerate(zip(holders, arrays)):
-        if type(holder) is Array and holder._base is None and holder._value.data is data:
-            arrays[position] = data_for(call.backend, holder._value)
-        elif not call.backend.device:
-            arrays[position] = on_host(data)
-
-
 def _overlap(holders: list[Any], written: list[int]) -> bool:
     """Whether an array that is written shares memory with another input, which tracing missed."""
     roots = [id(root_of(x)) for x in holders if type(x) is Array]
@@ -249,15 +233,15 @@ def _overlap(holders: list[Any], written: list[int]) -> bool:
         target = holders[position]
         if type(target) is Array and repeated and roots.count(id(root_of(target))) > 1:
             return True
-        if (memory := _outside_memory(target)) is not None and any(
-            other != position and buffers.overlap(memory, x)
-            for other, x in enumerate(map(_outside_memory, holders))
+        if (memory := _numpy_memory(target)) is not None and any(
+            other != position and isinstance(x, np.ndarray) and np.shares_memory(memory, x)
+            for other, x in enumerate(map(_numpy_memory, holders))
         ):
             return True
     return False
 
 
-def _outside_memory(holder: Any) -> Any:
+def _numpy_memory(holder: Any) -> Any:
     return root_of(holder)._shared if type(holder) is Array else holder
 
 
@@ -278,9 +262,9 @@ def _run_and_write(call: _Call, holders: list[Any], arrays: list[np.ndarray]) ->
         holder = holders[position]
         is_argument = position < len(trace.sources)
         if is_argument and (axes := trace.forms[trace.sources[position]].axes):
-            data = on_host(data).transpose(np.argsort(axes))
+            data = data.transpose(np.argsort(axes))
         if type(holder) is Array:
-            write(holder, leaf(data, device=root_of(holder)._value.device))
+            write(holder, leaf(data))
         elif data is not holder:
             np.copyto(holder, data)
     return outputs
@@ -295,24 +279,20 @@ def _owns_alone(array: Array, arrays: list[Any], position: int) -> bool:
     return alone and buffers.owns_memory(arrays[position])
 
 
-def _results(call: _Call, leaves: list[Any], outputs: list[Any]) -> Any:
-    device = call.trace.device
-    if call.gives_numpy and call.backend.device:
-        wanted = {item for kind, item in call.trace.results if kind in ("array", "scalar")}
-        outputs = [on_host(x) if position in wanted else x for position, x in enumerate(outputs)]
+def _results(call: _Call, leaves: list[Any], outputs: list[np.ndarray]) -> Any:
     if call.trace.structure is None and call.trace.results[0][0] == "array":
-        return outputs[0] if call.gives_numpy else wrap(leaf(outputs[0], device=device))
+        return outputs[0] if call.gives_numpy else wrap(leaf(outputs[0]))
     results = []
     for kind, item in call.trace.results:
         if kind == "array":
-            item = outputs[item] if call.gives_numpy else wrap(leaf(outputs[item], device=device))
+            item = outputs[item] if call.gives_numpy else wrap(leaf(outputs[item]))
         elif kind == "scalar" and call.gives_numpy:
             item = outputs[item][()]
         elif kind == "scalar":
-            item = wrap(leaf(outputs[item], device=device))
+            item = wrap(leaf(outputs[item]))
             item._scalar = True
         elif kind == "item":
-            item = on_host(outputs[item]).item()
+            item = outputs[item].item()
         elif kind == "argument":
             item = leaves[item]
         elif kind == "number":
@@ -331,8 +311,7 @@ def jit(f: Callable[..., Any] | None = None, static_argnames: str | Iterable[str
 
     The function is traced on its first call, and once more when a size first changes; that trace
     then serves all sizes. Python numbers are run-time values. Fusile arrays that ``f`` closes over
-    are read on every call, but other Python values and NumPy arrays only while tracing. If any
-    array of the call is on the GPU, all of it runs there.
+    are read on every call, but other Python values and NumPy arrays only while tracing.
 
     Args:
         f: The function.

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusile.ir import DType, dtypes
-from fusile.lazy.array import Array, root_of
-from fusile.lazy.concrete import held_data
+from fusile.lazy.array import Array
+from fusile.lazy.concrete import stored_data
 from fusile.ops.operands import checked_numpy
 from fusile.runtime import buffers
 
@@ -22,7 +22,6 @@ class ArrayForm(NamedTuple):
     axes: tuple[int, ...] | None = None
     # A NumPy scalar, which Python may branch on.
     is_scalar: bool = False
-    device: str | None = None
 
 
 class Static:
@@ -101,12 +100,10 @@ def describe(leaves: list[Any]) -> tuple[list[Any], list[Any], list[np.ndarray]]
         kind = type(item)
         if kind is np.ndarray or kind is Array:
             is_numpy = kind is np.ndarray
-            data = item if is_numpy else held_data(item)
+            data = item if is_numpy else stored_data(item)
             form = _FORMS[is_numpy].get(data.dtype)
             if form is None or not buffers.is_dense(data):
                 form, data = _prepare(data, is_numpy)
-            if not is_numpy and (device := root_of(item)._value.device):
-                form = form._replace(device=device)
         elif kind is float:
             form, data = float, np.array(item)  # type: ignore[assignment]
         elif kind is int and -(2**63) <= item < 2**63:
@@ -136,7 +133,7 @@ def describe_quickly(items: Any, key: list[Any], arrays: list[Any]) -> bool:
         if kind is Array:
             if item._base is not None or (data := item._value.data) is None:
                 return False
-            key += (item._scalar, item._value.device, data.shape, data.dtype, data.flags.num)
+            key += (item._scalar, data.shape, data.dtype, data.flags.num)
         elif kind is np.ndarray:
             key += (kind, item.shape, item.dtype, item.flags.num)
             data = item

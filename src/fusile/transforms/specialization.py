@@ -61,8 +61,6 @@ class Specialization:
 
     def _trace(self, call: Callable[[list[Any]], Any], leaves: list[Any], scope: Scope) -> Graph:
         trace = Trace(scope, sees_captures=False)
-        for form in self.forms:
-            trace.involve(form.device if type(form) is ArrayForm else None)
         # Python may branch on whatever follows from a Python float or a NumPy scalar.
         scalars = [self.forms[i] is float or self.forms[i].is_scalar for i in self.sources]
         examples = [
@@ -113,7 +111,6 @@ class Specialization:
         graph, self.captured, self.written = trace_function(
             flat_function, specs, examples=examples, trace=trace
         )
-        self.device = trace.device
         return graph
 
     def _argument(self, position: int, placeholder: Any) -> Any:

@@ -8,18 +8,29 @@ from typing import Any
 
 from fusile.backends.cpu import elementwise  # noqa: F401
 from fusile.backends.cpu.fallbacks import run_quickly
-from fusile.backends.cpu.inline import inline
-from fusile.backends.fusing import ANY_DTYPE, CONTROL, FusingBackend, Inline, compiling, to_numpy
+from fusile.backends.cpu.inline import Inline, inline, is_builtin, is_compiled
 from fusile.backends.numpy.register import is_built_in
 from fusile.ir import DType, Graph, Node, Primitive
 from fusile.ir import primitives as p
 from fusile.runtime.backend import Backend, Options, Program
 from fusile.runtime.checking import is_set
 from fusile.runtime.counters import count_fallback
-from fusile.runtime.dispatch import Rule, find_rule, rule
-from fusile.runtime.locks import fork_safe_import
+from fusile.runtime.dispatch import Rule, find_rule, rule, table
+from fusile.runtime.locks import fork_safe_import, fork_safe_lock
 
 _LOOPS = (p.while_loop, p.scan)
+_CONTROL = (p.cond, *_LOOPS)
+_ANY_DTYPE = (p.input_, p.constant, p.result)
+# Kernels meet complex numbers only to load their parts, and to store those side by side.
+_PAIRS = (p.real, p.imag, p.make_complex)
+# Each piece of a concatenation is a launch to plan; past this many, NumPy's copy is better.
+_MOST_PIECES = 256
+# Expressions are interned, and a fork must not catch the compiler half imported.
+_compiling = fork_safe_lock()
+
+
+def _to_numpy(backend: Backend, primitive: Primitive, /, *inputs: Any, **params: Any) -> Any:
+    raise AssertionError("`CpuBackend.rule_for` finds the NumPy rule that this one stands for")
 
 
 def _repeat(
@@ -29,21 +40,49 @@ def _repeat(
     return reference(backend, loop, *inputs, **params) if results is None else results
 
 
-class CpuBackend(FusingBackend):
-    """Compiles through LLVM. Tiny lazy graphs run on NumPy."""
+rule("cpu")(_to_numpy)
+for _primitive in (
+    *(p.full, p.iota, p.size_value, p.broadcast, p.transpose, p.reshape, p.slice_, p.windows),
+    *(p.concatenate, p.pad, p.update_slice, p.gather, p.scatter),
+    *(p.reduce, p.arg_reduce, p.accumulate, p.matmul, p.conv, p.attention),
+    *(*_PAIRS, p.conjugate),
+):
+    rule("cpu", _primitive)(Inline())
+inline(p.barrier)(lambda x: x)
+
+
+class CpuBackend(Backend):
+    """Compiles what it has inline rules for, and hands the rest to NumPy."""
 
     interprets_up_to = -1 if is_set("FUSILE_ALWAYS_COMPILE") else 2048
 
+    def inline_rule(self, node: Node) -> Inline | None:
+        """The rule by which a node is compiled, or None if it runs on arrays."""
+        function = find_rule(self.name, node).function
+        if type(function) is not Inline or len(node.inputs) > _MOST_PIECES:
+            return None
+        if node.primitive in _PAIRS:
+            return function
+        return function if all(is_compiled(x.spec.dtype) for x in (node, *node.inputs)) else None
+
+    def may_expand(self, node: Node) -> bool:
+        """Whether a pass may write a node out in simpler ones, since no user has a rule for it."""
+        function = find_rule(self.name, node).function
+        if function is _to_numpy:
+            references = table.rules.get(("numpy", node.primitive), ())
+            return all(is_built_in(reference.function) for reference in references)
+        return is_builtin(node.primitive, function) and len(node.inputs) <= _MOST_PIECES
+
     def rule_for(self, operation: Any) -> Rule:
         own = find_rule(self.name, operation)
-        if own.function is not to_numpy and type(own.function) is not Inline:
+        if own.function is not _to_numpy and type(own.function) is not Inline:
             return own
         reference = find_rule("numpy", operation)
         # Tiny lazy graphs run on NumPy by choice, and the bodies of control flow are compiled.
         by_choice = type(own.function) is Inline and type(operation) is not Node
         if operation.primitive in _LOOPS and is_built_in(reference.function):
             return reference._replace(function=functools.partial(_repeat, reference.function))
-        if by_choice or operation.primitive in CONTROL or operation.primitive in ANY_DTYPE:
+        if by_choice or operation.primitive in _CONTROL or operation.primitive in _ANY_DTYPE:
             return reference
 
         def counted(backend: Backend, primitive: Primitive, /, *inputs: Any, **params: Any) -> Any:
@@ -53,18 +92,16 @@ class CpuBackend(FusingBackend):
         return reference._replace(function=counted)
 
     def anticipate(self, primitives: Collection[Primitive], dtype: DType) -> None:
-        with compiling:
+        with _compiling:
             from fusile.backends.cpu.templates.anticipation import start_compiling
 
             start_compiling(primitives, dtype)
 
     def compile(self, graph: Graph, options: Options) -> Program:
-        with compiling:
+        with _compiling:
             from fusile.backends.cpu.compiler import compile_graph
 
             return compile_graph(self, graph, options)
 
 
 backend = CpuBackend("cpu")
-rule("cpu", p.attention)(Inline())
-inline(p.barrier)(lambda x: x)

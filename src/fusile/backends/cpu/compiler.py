@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING
 
+from fusile.backends.cpu.inline import Inline, is_builtin
 from fusile.backends.cpu.program import CompiledProgram
 from fusile.backends.cpu.target import host_target
-from fusile.backends.fusing import Inline
 from fusile.fusion.groups import Kind
 from fusile.fusion.loops import Tuning
 from fusile.fusion.plan import fuse
@@ -45,7 +45,7 @@ def compile_graph(backend: CpuBackend, graph: Graph, options: Options) -> Compil
         return node.primitive in _TEMPLATES and kind_of(node) is Kind.TEMPLATE
 
     def unusual_rule_of(node: Node) -> Inline | None:
-        return None if backend.is_builtin(node.primitive, rule_of(node)) else rule_of(node)
+        return None if is_builtin(node.primitive, rule_of(node)) else rule_of(node)
 
     tuning = Tuning(host_target().vector_bytes, options.specialize)
     graph = expand_determinants(split_complex(graph, backend.may_expand), backend.may_expand)
@@ -55,5 +55,5 @@ def compile_graph(backend: CpuBackend, graph: Graph, options: Options) -> Compil
     graph = expand_searches(graph) if options.specialize else graph
     if any(map(is_template, graph.nodes)):
         graph = expand_contractions(recognize_attention(graph, is_template), is_template)
-    plan = fuse(graph, kind_of, unusual_rule_of, tuning, options, has_epilogues=True)
+    plan = fuse(graph, kind_of, unusual_rule_of, tuning, options.donated, options.renewed)
     return CompiledProgram(backend, plan, graph.output_specs, tuning)

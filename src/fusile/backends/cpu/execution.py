@@ -12,7 +12,6 @@ import numpy as np
 
 from fusile.backends.cpu import runner, threads
 from fusile.backends.cpu.kernels import Launch
-from fusile.backends.reporting import error_for, observer
 from fusile.dims import Size, evaluate
 from fusile.fusion.indices import Placement
 from fusile.fusion.steps import HostStep
@@ -20,7 +19,7 @@ from fusile.ir import dtypes, replace_sizes
 from fusile.runtime import buffers, checking
 from fusile.runtime.backend import Sizes
 from fusile.runtime.counters import totals
-from fusile.runtime.interpreter import bind_params, make_private, run_rule
+from fusile.runtime.interpreter import bind_params, blame, make_private, run_rule
 from fusile.runtime.pool import ALIGNMENT, Shelf, shelf_for
 
 if TYPE_CHECKING:
@@ -34,6 +33,15 @@ _SPARE_ARENA_BYTES = 1 << 20
 # A core prefetches past the end of its scratch memory, and would take lines from the next thread.
 _SCRATCH_GAP_BYTES = 64 << 10
 spare_arenas: list[np.ndarray] = []
+
+
+class _Observer:
+    """Set while profiling: it is told each step that ran, with the sizes and the seconds."""
+
+    callback: Callable[[Launch | HostStep, Sizes, float], None] | None = None
+
+
+observer = _Observer()
 
 
 class _Layout(NamedTuple):
@@ -233,4 +241,14 @@ class BoundPlan:
 
 def failure_of(launch: Launch, number: int, index: int, size: int) -> Exception:
     """The error for what a kernel has reported."""
-    return error_for(launch.failures[number - 1], index, size)
+    axis, source = launch.failures[number - 1]
+    error: Exception = IndexError(
+        f"index {index} is out of bounds for axis {axis} with size {size}"
+    )
+    if axis is None:
+        error = ValueError(
+            "Integers to negative integer powers are not allowed; cast to a float first"
+        )
+    if source:
+        blame(error, source)
+    return error

@@ -10,10 +10,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from fusile.backends.cpu import emitting
+from fusile.backends.cpu import disk_cache, emitting
 from fusile.backends.cpu.builder import Module
 from fusile.backends.cpu.emitting import llvm, lock
-from fusile.runtime import disk_cache
 from fusile.runtime.caches import Cache
 from fusile.runtime.counters import totals
 

@@ -11,7 +11,6 @@ import numpy as np
 from fusile.backends.cpu import footprint, runner
 from fusile.backends.cpu.execution import ANCHOR, BoundPlan
 from fusile.backends.cpu.kernels import Launch, launch_kernel
-from fusile.backends.reporting import describe_step
 from fusile.dims import Size
 from fusile.fusion.expressions import Buffer
 from fusile.fusion.kernels import abstract, kernels_for
@@ -20,6 +19,7 @@ from fusile.fusion.memory import share_rooms
 from fusile.fusion.plan import Plan
 from fusile.fusion.steps import HostStep, LoopStep, Step, TemplateStep
 from fusile.ir import Spec
+from fusile.ir.text import printable
 from fusile.runtime.backend import Runner, Sizes
 
 if TYPE_CHECKING:
@@ -159,3 +159,25 @@ def _launches(step: LoopStep | TemplateStep, tuning: Tuning) -> list[Launch]:
     calls, temporaries = kernels_for(nest, len(buffers), tuning)
     buffers += [Buffer(dtype, count) for dtype, count in temporaries]
     return [launch_kernel(call, buffers, failures, step.nodes) for call in calls]
+
+
+def sources_of(step: Launch | HostStep) -> list[str]:
+    """The user's lines, or the model's nodes, that a step came from."""
+    return list(dict.fromkeys(printable(node.source) for node in step.nodes if node.source))
+
+
+def describe_step(step: Launch | HostStep) -> str:
+    """What a step computes, in a line."""
+    if isinstance(step, HostStep):
+        return f"fallback: {step.node.primitive.name} -> {step.node.spec}"
+    nodes = [
+        node
+        for node in dict.fromkeys(step.nodes)
+        if node.inputs and node.primitive.family != "view"
+    ]
+    names = [
+        node.primitive.name + (f"({node.params['operator']})" if "operator" in node.params else "")
+        for node in nodes
+    ]
+    shown = names if len(names) <= 16 else [*names[:12], f"and {len(names) - 12} more"]
+    return f"{step.name} kernel -> {step.nodes[-1].spec}: {', '.join(shown) or 'copy'}"

@@ -105,14 +105,9 @@ def _scatter(
 @computes(p.nonzero)
 def _nonzero(mask: np.ndarray, count: int) -> np.ndarray:
     positions = np.flatnonzero(mask).astype(np.int64, copy=False)
-    check_count(len(positions), count)
+    if len(positions) != count:
+        raise ValueError(f"the mask has {len(positions)} true elements where {count} were expected")
     return positions
-
-
-def check_count(found: int, expected: int) -> None:
-    """Raise unless a mask has as many true elements as the type of its positions says."""
-    if found != expected:
-        raise ValueError(f"the mask has {found} true elements where {expected} were expected")
 
 
 @computes(p.lost)

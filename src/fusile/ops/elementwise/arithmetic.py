@@ -11,7 +11,6 @@ from fusile.ir import primitives as p
 from fusile.lazy.array import Array, bind, view
 from fusile.ops.arguments import finished
 from fusile.ops.data_types import copy_of, narrowed, widened
-from fusile.ops.devices import beside
 from fusile.ops.elementwise.loops import aligned, binary, promoted, unary
 from fusile.ops.operands import as_array, cast, scalar_array
 
@@ -208,7 +207,7 @@ def imag(x: Any, /) -> Array:
     x = as_array(x)
     if x.dtype.kind == "c":
         return _part(p.imag, x)
-    return beside(finished(scalar_array(0, x.dtype, x._spec.shape)), x)
+    return finished(scalar_array(0, x.dtype, x._spec.shape))
 
 
 def _part(primitive: Primitive, x: Array) -> Array:

@@ -12,7 +12,6 @@ from fusile.ir import Primitive, dtypes
 from fusile.ir import primitives as p
 from fusile.lazy.array import Array, bind
 from fusile.ops.arguments import finished
-from fusile.ops.devices import beside
 from fusile.ops.elementwise.loops import binary, pair, unary, undefined
 from fusile.ops.operands import as_array, cast, fit, promote_types, scalar_array
 
@@ -39,14 +38,14 @@ def _compare(name: str, primitive: Primitive, x: Any, y: Any) -> Array:
     if isinstance(left, _STRING) != isinstance(right, _STRING):
         if primitive not in (p.equal, p.not_equal):
             raise undefined(name, x, y)
-        return beside(finished(scalar_array(primitive is p.not_equal, dtypes.bool_, shape)), x, y)
+        return finished(scalar_array(primitive is p.not_equal, dtypes.bool_, shape))
     dtype = promote_types(left, right)
     if dtype.kind in "iu":
         if SymbolicInt in (type(x), type(y)):
             return _compare(name, primitive, as_array(x), as_array(y))
         if any(type(z) is int and z not in _RANGES[dtype] for z in (x, y)):
             outcome = _IN_PYTHON[primitive](*(z if type(z) is int else 0 for z in (x, y)))
-            return beside(finished(scalar_array(outcome, dtypes.bool_, shape)), x, y)
+            return finished(scalar_array(outcome, dtypes.bool_, shape))
     elif type(x) is type(y) and {left.kind, right.kind} == {"i", "u"}:
         # One is uint64. A negative number is below all of those; the rest compare unsigned.
         signed, if_negative = (x, (-1, 0)) if left.kind == "i" else (y, (0, -1))
@@ -91,7 +90,7 @@ def greater_equal(x1: Any, x2: Any, /) -> Array:
 def _classify(primitive: Primitive, x: Any, for_integers: bool) -> Array:
     x = as_array(x)
     if x.dtype.kind in "biuO":
-        return beside(finished(scalar_array(for_integers, dtypes.bool_, x._spec.shape)), x)
+        return finished(scalar_array(for_integers, dtypes.bool_, x._spec.shape))
     return finished(bind(primitive, x))
 
 

@@ -208,8 +208,7 @@ def _known(pick: Pick, evaluate: bool) -> np.ndarray | None:
     if context.trace is not None:
         is_literal = value.primitive is primitives.constant and not pick.array._steps
         return value.params["value"].array if is_literal else None
-    is_ready = type(value.data) is np.ndarray or value.primitive is primitives.full
-    is_ready &= not value.device  # Looking would have to wait for the device.
+    is_ready = value.data is not None or value.primitive is primitives.full
     return stored_data(pick.array) if (is_ready or evaluate) and _is_eager() else None
 
 

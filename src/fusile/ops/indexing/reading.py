@@ -42,8 +42,7 @@ def getitem(x: Array, key: Any) -> Array:
 
 def _element(x: Array) -> Array:
     """A copy of a 0-d view. Taking it now where that is free lets its base be updated in place."""
-    value = root_of(x)._value
-    if context.trace is None and type(value.data) is np.ndarray and not value.device:
+    if context.trace is None and root_of(x)._value.data is not None:
         return from_numpy(np.array(stored_data(x)))
     return copy_of(x)
 

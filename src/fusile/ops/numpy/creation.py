@@ -76,8 +76,7 @@ def _full_like(
     *,
     device: Any = None,
 ) -> Array:
-    filled = _full(a.shape if shape is None else shape, fill_value, _dtype(dtype, a.dtype))
-    return filled.to_device(device or a.device)
+    return _full(a.shape if shape is None else shape, fill_value, _dtype(dtype, a.dtype))
 
 
 def _register_filled(plain: Any, like: Any, value: int) -> None:

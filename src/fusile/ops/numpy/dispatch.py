@@ -17,7 +17,6 @@ from fusile.lazy.concrete import to_numpy
 from fusile.lazy.tracing import is_tracing
 from fusile.lazy.values import user_line
 from fusile.ops.arguments import finished
-from fusile.ops.devices import beside
 from fusile.ops.numpy.registry import NotCoveredError, implementation_of
 from fusile.ops.operands import as_array, cast
 from fusile.runtime.counters import count_fallback
@@ -120,8 +119,7 @@ def run_in_numpy(
     result = function(*values, **named)
     if not is_tracing():
         count_fallback(name)
-    operands = (*arguments, *options.values())
-    return beside(_adopted(result), operands) if _holds_array(operands) else result
+    return _adopted(result) if _holds_array((*arguments, *options.values())) else result
 
 
 def _holds_array(value: Any) -> bool:

@@ -138,7 +138,7 @@ def _resize(a: Array, new_shape: Any) -> Array:
     shape = as_tuple(new_shape)
     shape_of("resize", shape)
     if a.size == 0:
-        return xp.zeros(shape, dtype=a.dtype, device=a.device)
+        return xp.zeros(shape, dtype=a.dtype)
     total = math.prod(shape)
     repeated = xp.tile(flattened(a), ((total + a.size - 1) // a.size,))
     return copy_of(xp.reshape(repeated[:total], shape))

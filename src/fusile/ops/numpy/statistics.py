@@ -174,7 +174,7 @@ def _corrcoef(x: Array, y: Any = None, rowvar: bool = True, *, dtype: Any = None
 
 def _tally(bins: Array, weights: Array | None, length: Any) -> Array:
     updates = xp.ones(bins.shape, dtype=dtypes.int64) if weights is None else weights
-    totals = xp.zeros((length,), dtype=updates.dtype, device=bins.device)
+    totals = xp.zeros((length,), dtype=updates.dtype)
     bins, updates = xp.broadcast_arrays(bins, updates)
     return bind(primitives.scatter, totals, updates, bins, axes=(0,), combine="add")
 
