@@ -7,13 +7,19 @@ from fusile.backends.cpu import kernels
 from fusile.runtime.checking import checking
 
 
-def compare(function, *arguments, jitted=None):
-    """Kernels alone give exactly NumPy's results, between guard pages."""
+def run_compiled(function, *arguments, jitted=None):
+    """A function's results from kernels alone, between guard pages."""
     before = fx.stats()
     with checking():
         results = (jitted or fx.jit(function))(*arguments)
     assert fx.stats().launches > before.launches
     assert fx.stats().fallbacks == before.fallbacks
+    return results
+
+
+def compare(function, *arguments, jitted=None):
+    """Kernels alone give exactly NumPy's results, between guard pages."""
+    results = run_compiled(function, *arguments, jitted=jitted)
     expected = function(*arguments)
     pairs = zip(results, expected) if isinstance(expected, tuple) else [(results, expected)]
     for result, truth in pairs:

@@ -5,17 +5,10 @@ import numpy as np
 import pytest
 
 import fusile as fx
+from tests.compiling import compare, run_compiled
 
 generator = np.random.default_rng(0)
 ROWS = 4099
-
-
-def compiled(function, x):
-    before = fx.stats()
-    result = fx.jit(function)(x)
-    assert fx.stats().fallbacks == before.fallbacks
-    assert fx.stats().launches > before.launches
-    return result
 
 
 def stable_order(x, axis=-1):
@@ -26,13 +19,13 @@ def stable_order(x, axis=-1):
 def test_every_row_of_zeros_and_ones(length):
     # A network that sorts all of these sorts anything.
     x = (np.arange(ROWS)[:, None] >> np.arange(length) & 1).astype(np.int32)
-    np.testing.assert_array_equal(compiled(lambda x: np.sort(x), x), np.sort(x), strict=True)
+    compare(lambda x: np.sort(x), x)
 
 
 @pytest.mark.parametrize("length", [2, 5, 9])
 def test_ties_keep_their_order(length):
     x = generator.integers(-1, 2, (ROWS, length))
-    result = compiled(lambda x: np.argsort(x), x)
+    result = run_compiled(lambda x: np.argsort(x), x)
     np.testing.assert_array_equal(result, stable_order(x), strict=True)
 
 
@@ -40,7 +33,7 @@ def test_ties_keep_their_order(length):
 def test_nans_go_last_and_no_value_is_lost(dtype):
     values = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -2.0]
     wide = generator.choice(values, (ROWS, 5))
-    rows, order = compiled(lambda x: (np.sort(x), np.argsort(x)), wide.astype(dtype))
+    rows, order = run_compiled(lambda x: (np.sort(x), np.argsort(x)), wide.astype(dtype))
     assert rows.dtype == dtype
     rows = rows.astype(np.float64)
     np.testing.assert_array_equal(rows, np.sort(wide))
@@ -54,16 +47,16 @@ def test_the_whole_range_of_an_integer(dtype):
     limits = np.iinfo(dtype)
     x = generator.integers(limits.min, limits.max, (ROWS, 4), dtype, endpoint=True)
     x[0] = limits.max, 0, limits.min, 1
-    rows, order = compiled(lambda x: (np.sort(x), np.argsort(x)), x)
+    rows, order = run_compiled(lambda x: (np.sort(x), np.argsort(x)), x)
     np.testing.assert_array_equal(rows, np.sort(x), strict=True)
     np.testing.assert_array_equal(order, stable_order(x), strict=True)
 
 
 def test_other_axes_and_the_other_direction():
     x = generator.integers(0, 4, (70, 3, 61)).astype(np.float32)
-    rows = compiled(lambda x: fx.sort(x, axis=1, descending=True), x)
+    rows = run_compiled(lambda x: fx.sort(x, axis=1, descending=True), x)
     np.testing.assert_array_equal(rows, -np.sort(-x, axis=1))
-    order = compiled(lambda x: fx.argsort(x, axis=1, descending=True), x)
+    order = run_compiled(lambda x: fx.argsort(x, axis=1, descending=True), x)
     np.testing.assert_array_equal(order, stable_order(-x, axis=1))
 
 
@@ -74,7 +67,7 @@ def test_a_median_filter():
 
     image = generator.standard_normal((72, 82)).astype(np.float32)
     image[5, 7] = np.nan
-    np.testing.assert_array_equal(compiled(denoise, image), denoise(image), strict=True)
+    compare(denoise, image)
 
 
 def test_any_number_of_rows_and_their_gradient():

@@ -233,6 +233,7 @@ class _Renamer:
 
 
 def _parameterized(choice: Choice, tuning: Tuning, in_template: bool = False) -> KernelCall:
+    # Only an innermost vector loop is cut where a guard flips.
     nest = choice.nest if choice.lane is not None else comparisons_as_guards(choice.nest, tuning)
     nest = narrow_integers(nest, tuning)
     renamer = _Renamer(tuning, nest.variables if in_template else nest.variables[: choice.parallel])

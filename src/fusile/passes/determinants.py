@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from fusile.ir import Graph, Node, dtypes, rewrite
 from fusile.ir import primitives as p
-from fusile.passes.terms import Term
+from fusile.passes.terms import Term, exchange
 
 _SIZES, _MANY_MATRICES = (2, 3, 4), 256
 
@@ -35,12 +35,10 @@ def expand_determinants(graph: Graph, may_expand: Callable[[Node], bool]) -> Gra
 
 
 def _entries(matrices: Term) -> list[list[Term]]:
-    *batch, size, _ = shape = matrices.node.spec.shape
-    region = {"sizes": (*batch, 1, 1), "steps": (1,) * len(shape)}
+    *batch, size, _ = matrices.node.spec.shape
 
-    def entry(*place: int) -> Term:
-        corner = matrices.apply(p.slice_, starts=(*[0] * len(batch), *place), **region)
-        return corner.apply(p.reshape, shape=tuple(batch))
+    def entry(row: int, column: int) -> Term:
+        return matrices.at(row, column).apply(p.reshape, shape=tuple(batch))
 
     return [[entry(row, column) for column in range(size)] for row in range(size)]
 
@@ -64,9 +62,7 @@ def _product(factors: list[Term]) -> Term:
     """The least times the greatest first, so that only a result out of range leaves the range."""
     factors = list(factors)
     for first, second in itertools.combinations(range(len(factors)), 2):
-        x, y = factors[first], factors[second]
-        swaps = abs(y) < abs(x)
-        factors[first], factors[second] = swaps.choose(y, x), swaps.choose(x, y)
+        exchange(factors, first, second, abs(factors[second]) < abs(factors[first]))
     least, *middle, greatest = factors
     if len(middle) < 2:
         return functools.reduce(Term.__mul__, middle, least * greatest)

@@ -26,16 +26,12 @@ def expand_searches(graph: Graph) -> Graph:
 
 
 def _search(node: Node, haystack: Node, values: Node) -> Node:
-    needles, is_float = Term(values, node.source), dtypes.kind(values.spec.dtype) == "f"
+    needles, is_right = Term(values, node.source), node.params["side"] == "right"
 
     def is_passed(place: Term) -> Term:
-        """Whether the needle goes after the element here. NaN is larger than all numbers."""
+        """Whether the needle goes after the element here."""
         element = Term(haystack, node.source).apply(p.gather, place, axes=(0,))
-        if node.params["side"] == "right":
-            passed = element <= needles
-            return passed | needles.apply(p.isnan) if is_float else passed
-        passed = ~(needles <= element)
-        return passed & element.equals(element) if is_float else passed
+        return ~needles.precedes(element) if is_right else element.precedes(needles)
 
     first, length = needles.apply(p.convert, dtype=dtypes.int32).like(0), haystack.spec.shape[0]
     while length > 1:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from fusile.ir import Graph, Node, dtypes, rewrite
 from fusile.ir import primitives as p
-from fusile.passes.terms import Term
+from fusile.passes.terms import Term, exchange
 
 # Longer networks can lose to NumPy in float64, and are slow to compile.
 _LONGEST_ROW, _MANY_ROWS = 9, 4096
@@ -27,18 +28,13 @@ def expand_sorts(graph: Graph, may_expand: Callable[[Node], bool]) -> Graph:
     def replace(node: Node, inputs: list[Node]) -> Node | None:
         if not suits(node):
             return None
-        keys = _columns(Term(inputs[0], node.source))
+        length: Any = node.spec.shape[-1]
+        keys = [Term(inputs[0], node.source).at(place) for place in range(length)]
         first, *others = _sorted(keys) if node.primitive is p.sort else _order(keys)
         rows = first.apply(p.concatenate, *others, axis=len(node.spec.shape) - 1)
         return rows.apply(p.convert, dtype=node.spec.dtype).node
 
     return rewrite(graph, replace) if any(map(suits, graph.nodes)) else graph
-
-
-def _columns(rows: Term) -> list[Term]:
-    *batch, length = shape = rows.node.spec.shape
-    region = {"sizes": (*batch, 1), "steps": (1,) * len(shape)}
-    return [rows.apply(p.slice_, starts=(*[0] * len(batch), i), **region) for i in range(length)]
 
 
 def _network(length: int) -> Iterator[tuple[int, int]]:
@@ -52,19 +48,9 @@ def _network(length: int) -> Iterator[tuple[int, int]]:
                     yield low, low + gap
 
 
-def _precedes(x: Term, y: Term) -> Term:
-    """NaN is larger than all numbers."""
-    return ~(y <= x) & x.equals(x) if dtypes.kind(x.node.spec.dtype) == "f" else x < y
-
-
-def _exchange(items: list[Term], low: int, high: int, swaps: Term) -> None:
-    x, y = items[low], items[high]
-    items[low], items[high] = swaps.choose(y, x), swaps.choose(x, y)
-
-
 def _sorted(keys: list[Term]) -> list[Term]:
     for low, high in _network(len(keys)):
-        _exchange(keys, low, high, _precedes(keys[high], keys[low]))
+        exchange(keys, low, high, keys[high].precedes(keys[low]))
     return keys
 
 
@@ -74,7 +60,7 @@ def _order(keys: list[Term]) -> list[Term]:
     places = [model.like(place) for place in range(len(keys))]
     for low, high in _network(len(keys)):
         x, y = keys[low], keys[high]
-        swaps = _precedes(y, x) | (~_precedes(x, y) & (places[high] < places[low]))
-        _exchange(keys, low, high, swaps)
-        _exchange(places, low, high, swaps)
+        swaps = y.precedes(x) | (~x.precedes(y) & (places[high] < places[low]))
+        exchange(keys, low, high, swaps)
+        exchange(places, low, high, swaps)
     return places

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from fusile.ir import Node, Primitive
+from fusile.ir import Node, Primitive, dtypes
 from fusile.ir import primitives as p
 from fusile.passes.simplify import filled
 
@@ -34,6 +34,18 @@ class Term:
     def equals(self, other: Any) -> Term:
         """Where the two are equal. The operator ``==`` keeps its usual meaning."""
         return self.apply(p.equal, other)
+
+    def precedes(self, other: Term) -> Term:
+        """Where this sorts before the other. NaN is larger than all numbers."""
+        if dtypes.kind(self.node.spec.dtype) == "f":
+            return ~(other <= self) & self.equals(self)
+        return self < other
+
+    def at(self, *place: int) -> Term:
+        """The elements at a place along the last axes, which stay with a length of one."""
+        batch = self.node.spec.shape[: -len(place)]
+        starts, sizes = (*[0] * len(batch), *place), (*batch, *[1] * len(place))
+        return self.apply(p.slice_, starts=starts, sizes=sizes, steps=(1,) * len(sizes))
 
     def __neg__(self) -> Term:
         return self.apply(p.negative)
@@ -67,3 +79,9 @@ class Term:
 
     def __le__(self, other: Any) -> Term:
         return self.apply(p.less_equal, other)
+
+
+def exchange(terms: list[Term], first: int, second: int, swaps: Term) -> None:
+    """Let two terms of a list trade their values where a condition holds."""
+    x, y = terms[first], terms[second]
+    terms[first], terms[second] = swaps.choose(y, x), swaps.choose(x, y)

@@ -49,9 +49,9 @@ def compile_graph(backend: CpuBackend, graph: Graph, options: Options) -> Compil
 
     tuning = Tuning(host_target().vector_bytes, options.specialize)
     graph = expand_determinants(split_complex(graph, backend.may_expand), backend.may_expand)
+    # The steps of a sort or a search depend on a length, which shapes a kernel only if traced.
     graph = expand_sorts(graph, backend.may_expand) if options.specialize else graph
     graph = pick_early(simplify(fold_constants(graph)), backend.may_expand)
-    # The steps of a search depend on the length, and only a traced length may shape a kernel.
     graph = expand_searches(graph) if options.specialize else graph
     if any(map(is_template, graph.nodes)):
         graph = expand_contractions(recognize_attention(graph, is_template), is_template)
