@@ -121,6 +121,12 @@ class Placement(NamedTuple):
         """The offset of one element."""
         return offset_of(position, self.strides) + self.offset
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether the elements are known while compiling."""
+        layout = (*self.shape, *self.strides, self.offset)
+        return self.buffer.data is not None and all(isinstance(size, int) for size in layout)
+
     @classmethod
     def dense(cls, node: Node, order: Sequence[int] | None = None) -> Placement:
         """A new buffer for a node, with its axes in this order."""

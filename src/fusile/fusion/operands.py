@@ -119,19 +119,24 @@ class Operands:
     def _filters(self, convolution: Node, node: Node, order: Sequence[int]) -> Placement:
         """A convolution's weights: constants to be packed, or else dense and channels-last.
 
-        Depthwise ones lie as ``[*window, filter in its group, channel]``.
+        Depthwise ones have the axes ``[group, filter in it, channel in it, *window]``.
         """
         if is_depthwise(convolution):
             groups, (_, size, *window) = convolution.params["groups"], node.spec.shape
             grouped = Node(p.reshape, [node], {"shape": (groups, size, size, *window)})
-            return self._copy(grouped, [*range(3, 3 + len(window)), 1, 0, 2])
+            if (placement := self._in_strides(grouped)) and placement.is_constant:
+                return placement
+            return self._copy(grouped, depthwise_order(len(window)))
         placement, wanted = self._strided(node), Placement.dense(node, order).strides
-        layout = (*placement.shape, *placement.strides, placement.offset)
-        is_constant = placement.buffer.data and all(isinstance(size, int) for size in layout)
         lies_right = all(
             a == b or n == 1 for a, b, n in zip(placement.strides, wanted, node.spec.shape)
         )
-        return placement if is_constant or lies_right else self._copy(node, order)
+        return placement if placement.is_constant or lies_right else self._copy(node, order)
+
+
+def depthwise_order(rank: int) -> list[int]:
+    """How a depthwise kernel reads its weights: ``[*window, filter in its group, channel]``."""
+    return [*range(3, 3 + rank), 1, 0, 2]
 
 
 def _before_cast(node: Node) -> Node:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from fusile.backends.cpu.kernels import Launch
 from fusile.backends.cpu.templates.attention_launch import launch_attention
-from fusile.backends.cpu.templates.depthwise import launch_depthwise
+from fusile.backends.cpu.templates.depthwise_launch import launch_depthwise
 from fusile.backends.cpu.templates.product_launch import launch_product, packed_constant
 from fusile.backends.cpu.templates.small_products import (
     launch_small_products,

@@ -62,12 +62,7 @@ class _Operands(NamedTuple):
 def _constant(placement: Placement, axes: Sequence[int]) -> Placement | None:
     """The operand with its axes in this order, if it is constant."""
     shape, strides = (tuple(sizes[axis] for axis in axes) for sizes in placement[1:3])
-    is_fixed = all(isinstance(size, int) for size in (*shape, *strides, placement.offset))
-    return (
-        placement._replace(shape=shape, strides=strides)
-        if placement.buffer.data and is_fixed
-        else None
-    )
+    return placement._replace(shape=shape, strides=strides) if placement.is_constant else None
 
 
 def _of_matmul(step: TemplateStep) -> _Operands:
