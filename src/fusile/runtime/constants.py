@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -41,17 +42,40 @@ def _moves_data(view: Node) -> bool:
     )
 
 
+def _is_pure(node: Node) -> bool:
+    """Whether a node computes from its operands alone, and cannot fail."""
+    if node.primitive.family == "elementwise":
+        return node.primitive is not p.power or node.spec.dtype.kind == "f"
+    return _is_exact(node) or node.primitive in (p.reduce, p.accumulate, p.matmul, p.conv)
+
+
 def fold_constants(graph: Graph) -> Graph:
     """Replace each largest constant subgraph with its value, unless that is larger than its parts.
 
     Views of constants stay views where they can, so that they cost no memory.
     """
-    # For each constant node: the bytes of the real constants under it.
+    return _with_values(graph, {x: _compute(x) for x in _largest_constants(graph, _is_exact)})
+
+
+def precompute(
+    graph: Graph, may_move: Callable[[Node], bool], run: Callable[[Graph], list[np.ndarray]]
+) -> Graph:
+    """The same for work on large constants that rounds, such as normalising weights.
+
+    ``run`` computes a graph without inputs, as the backend would have done on each call.
+    """
+    found = _largest_constants(graph, lambda node: _is_pure(node) and may_move(node))
+    roots = [node for node, weight in found.items() if weight > _SMALL]
+    return _with_values(graph, dict(zip(roots, run(Graph([], roots))))) if roots else graph
+
+
+def _largest_constants(graph: Graph, may_fold: Callable[[Node], bool]) -> dict[Node, int]:
+    """The results of constant subgraphs that are worth storing, with the bytes of their parts."""
     weight: dict[Node, int] = {}
     for node in graph.nodes:
         if node.primitive is p.constant and node.spec.dtype.kind not in "OT":
             weight[node] = node.spec.size * node.spec.dtype.itemsize
-        elif all(x in weight for x in node.inputs) and _is_exact(node) and not symbols_in(node):
+        elif all(x in weight for x in node.inputs) and may_fold(node) and not symbols_in(node):
             weight[node] = sum(weight[x] for x in set(node.inputs))
 
     def is_worth_storing(node: Node) -> bool:
@@ -62,20 +86,24 @@ def fold_constants(graph: Graph) -> Graph:
         size = node.spec.size * node.spec.dtype.itemsize
         return size <= (max(weight[node], _SMALL) if weight[node] else 16)
 
-    wanted = {x for node in graph.nodes if node not in weight for x in node.inputs} | set(
-        graph.outputs
-    )
-    for node in reversed(graph.nodes):
-        if node in wanted and node in weight and not is_worth_storing(node):
+    wanted = {x for node in graph.nodes if node not in weight for x in node.inputs}
+    wanted.update(graph.outputs)
+    roots = {}
+    for node in (node for node in reversed(weight) if node in wanted):
+        if is_worth_storing(node):
+            roots[node] = weight[node]
+        else:
             wanted.update(node.inputs)
+    return roots
 
+
+def _with_values(graph: Graph, values: dict[Node, np.ndarray]) -> Graph:
     def replace(node: Node, inputs: list[Node]) -> Node | None:
-        if node in wanted and node in weight and is_worth_storing(node):
-            value = Literal(_compute(node))
-            return Node(p.constant, (), {"value": value}, node.spec, node.source)
-        return None
+        if node not in values:
+            return None
+        return Node(p.constant, (), {"value": Literal(values[node])}, node.spec, node.source)
 
-    return rewrite(graph, replace) if any(node.inputs for node in weight) else graph
+    return rewrite(graph, replace) if values else graph
 
 
 def _compute(root: Node) -> np.ndarray:

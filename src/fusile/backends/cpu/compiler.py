@@ -23,7 +23,7 @@ from fusile.passes.simplify import simplify
 from fusile.passes.sorts import expand_sorts
 from fusile.runtime.backend import Options
 from fusile.runtime.collector import no_collections
-from fusile.runtime.constants import fold_constants
+from fusile.runtime.constants import fold_constants, precompute
 
 if TYPE_CHECKING:
     from fusile.backends.cpu import CpuBackend
@@ -34,6 +34,18 @@ _TEMPLATES = (p.matmul, p.conv, p.attention)
 @no_collections()
 def compile_graph(backend: CpuBackend, graph: Graph, options: Options) -> CompiledProgram:
     """Simplify, fuse and compile a graph."""
+    graph = expand_determinants(split_complex(graph, backend.may_expand), backend.may_expand)
+    # The steps of a sort or a search depend on a length, which shapes a kernel only if traced.
+    graph = expand_sorts(graph, backend.may_expand) if options.specialize else graph
+    graph = simplify(fold_constants(graph))
+    if options.specialize:
+        graph = precompute(
+            graph, backend.may_expand, lambda part: _compile(backend, part, Options()).bind({})([])
+        )
+    return _compile(backend, graph, options)
+
+
+def _compile(backend: CpuBackend, graph: Graph, options: Options) -> CompiledProgram:
     rule_of = functools.cache(backend.inline_rule)
 
     def kind_of(node: Node) -> Kind:
@@ -48,10 +60,7 @@ def compile_graph(backend: CpuBackend, graph: Graph, options: Options) -> Compil
         return None if is_builtin(node.primitive, rule_of(node)) else rule_of(node)
 
     tuning = Tuning(host_target().vector_bytes, options.specialize)
-    graph = expand_determinants(split_complex(graph, backend.may_expand), backend.may_expand)
-    # The steps of a sort or a search depend on a length, which shapes a kernel only if traced.
-    graph = expand_sorts(graph, backend.may_expand) if options.specialize else graph
-    graph = pick_early(simplify(fold_constants(graph)), backend.may_expand)
+    graph = pick_early(graph, backend.may_expand)
     graph = expand_searches(graph) if options.specialize else graph
     if any(map(is_template, graph.nodes)):
         graph = expand_contractions(recognize_attention(graph, is_template), is_template)
