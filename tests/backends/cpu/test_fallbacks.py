@@ -47,6 +47,24 @@ def test_pieces_give_numpys_result_with_the_same_bits_on_any_threads(function, d
         assert fx.jit(function)(x).tobytes() == result.tobytes()
 
 
+@pytest.mark.parametrize("name", ["eig", "eigvals", "eigh", "eigvalsh", "svd", "svdvals", "qr"])
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_many_small_matrices_are_factored_in_pieces(name, dtype, pieces):
+    x = generator.standard_normal((3, 700, 3, 2 if name in ("svd", "qr") else 3)).astype(dtype)
+    found, expected = fx.jit(lambda x: getattr(np.linalg, name)(x))(x), getattr(np.linalg, name)(x)
+    for pair in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(*pair)
+    assert pieces == [3]
+
+
+def test_a_matrix_that_fails_in_a_late_piece(pieces):
+    x = generator.standard_normal((2100, 3, 3))
+    x[-1, 0, 0] = np.nan
+    with pytest.raises(np.linalg.LinAlgError, match="NaN"):
+        fx.jit(fx.linalg.eig)(x)
+    assert pieces == [3]
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint32", "int64", "uint64"])
 @pytest.mark.parametrize("shape", [(1000,), (9, 33), (2, 3, 400)])
 def test_argsort_keeps_the_order_of_equal_elements(dtype, shape, pieces):

@@ -1,4 +1,4 @@
-"""Running NumPy's rules on every core, where their elements or rows are independent.
+"""Running NumPy's rules on every core, where their elements, rows or matrices are independent.
 
 The pieces depend on the sizes alone, so results have the same bits for any number of threads.
 """
@@ -6,7 +6,8 @@ The pieces depend on the sizes alone, so results have the same bits for any numb
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,19 @@ from fusile.ir import Primitive
 from fusile.ir import primitives as p
 from fusile.runtime import buffers
 from fusile.runtime.backend import Backend
+from fusile.runtime.locks import fork_safe_import
 
 # A piece has this many elements. With fewer, threads mostly wait for each other to pass the GIL.
 _PIECE = 1 << 17
 _FOURIER = (p.fft, p.rfft, p.irfft)
 _ROW_BY_ROW = (p.sort, p.argsort, *_FOURIER)
+# Tiny LU and Cholesky factorisations are no faster on threads.
+_MATRIX_BY_MATRIX = (p.eig, p.eigvals, p.eigh, p.eigvalsh, p.svd, p.svdvals, p.qr)
+# NumPy keeps the GIL for up to 500 matrices. For larger ones, the BLAS starts threads of its own.
+_MATRICES, _LARGEST_MATRIX = 1024, 16
 _SHORTEST_PACKED_ROW = 32
+# Fewer needles would not repay compiling a search.
+_MANY_NEEDLES = 1 << 13
 
 
 def run_quickly(
@@ -31,37 +39,59 @@ def run_quickly(
 ) -> Any:
     """What the function of a NumPy rule gives, from several threads if the operation is large."""
     compute: Callable[..., Any] = functools.partial(function, backend, primitive, **params)
-    by_rows = primitive in _ROW_BY_ROW
     # A user's own rule may not be safe to run in pieces.
-    if not is_built_in(function) or not (by_rows or primitive.family == "elementwise"):
+    if not is_built_in(function):
+        return compute(*inputs)
+    if primitive is p.searchsorted and _suits_quick_search(*inputs):
+        return fork_safe_import("fusile.backends.cpu.searching").search(*inputs, **params)
+    if (rank := _whole_axes(primitive, inputs)) is None:
         return compute(*inputs)
     if primitive is p.argsort and _suits_quick_argsort(*inputs):
         compute = _quick_argsort
     elif primitive in _FOURIER:
         compute = single_precision_loop(primitive, inputs[0], params) or compute
-    if not all(x.size >= 2 * _PIECE and x.dtype.kind in "biufc" for x in inputs):
+    if not all(x.size and x.dtype.kind in "biufc" for x in inputs):
         return compute(*inputs)
-    outer = inputs[0].shape[:-1] if by_rows else inputs[0].shape
-    rows = [x.reshape(-1, *x.shape[len(outer) :]) for x in inputs]
-    if len(rows[0]) == 1:
+    cut = inputs[0].ndim - rank
+    outer, inner = inputs[0].shape[:cut], inputs[0].shape[cut:]
+    step = _MATRICES if rank == 2 else max(_PIECE // math.prod(inner), 1)
+    if math.prod(outer) < 2 * step:
         return compute(*inputs)
-    return _in_pieces(function.ufunc or compute, rows, outer)
+    rows = [x.reshape(-1, *inner) for x in inputs]
+    return _in_pieces(function.ufunc or compute, rows, outer, step)
 
 
-def _in_pieces(compute: Callable[..., Any], rows: list[np.ndarray], outer: Any) -> np.ndarray:
+def _whole_axes(primitive: Primitive, inputs: Sequence[np.ndarray]) -> int | None:
+    """How many last axes a piece must have whole, or None if the operation is not to be cut."""
+    if primitive in _MATRIX_BY_MATRIX:
+        return 2 if max(inputs[0].shape[-2:]) <= _LARGEST_MATRIX else None
+    return 1 if primitive in _ROW_BY_ROW else 0 if primitive.family == "elementwise" else None
+
+
+def _in_pieces(compute: Callable[..., Any], rows: list[np.ndarray], outer: Any, step: int) -> Any:
     sample = compute(*(x[:0] for x in rows))
-    result = buffers.allocate((*outer, *sample.shape[1:]), sample.dtype)
-    target, step = result.reshape(-1, *sample.shape[1:]), max(_PIECE // rows[0][0].size, 1)
+    results = [buffers.allocate((*outer, *x.shape[1:]), x.dtype) for x in _each(sample)]
+    targets = [x.reshape(len(rows[0]), *x.shape[len(outer) :]) for x in results]
 
     def take(start: int) -> None:
-        pieces, place = [x[start : start + step] for x in rows], target[start : start + step]
+        pieces, places = ([x[start : start + step] for x in each] for each in (rows, targets))
         if isinstance(compute, np.ufunc):
-            compute(*pieces, out=place)
+            compute(*pieces, out=places[0])
         else:
-            place[...] = compute(*pieces)
+            for place, part in zip(places, _each(compute(*pieces))):
+                place[...] = part
 
-    on_threads(take, range(0, len(target), step))
-    return result
+    on_threads(take, range(0, len(rows[0]), step))
+    return tuple(results) if isinstance(sample, tuple) else results[0]
+
+
+def _each(result: Any) -> Sequence[np.ndarray]:
+    return result if isinstance(result, tuple) else [result]
+
+
+def _suits_quick_search(haystack: np.ndarray, needles: np.ndarray) -> bool:
+    is_number = needles.dtype.kind in "iu" or needles.dtype in (np.float32, np.float64)
+    return is_number and needles.size >= _MANY_NEEDLES and 0 < len(haystack) < 1 << 31
 
 
 def _suits_quick_argsort(x: np.ndarray) -> bool:
