@@ -115,6 +115,9 @@ ANY_SIZE = cases("""
     np.histogram(v), np.histogram(k, 4, (-50, 50)), np.histogram(m, 3, density=True)
     np.histogram(v, [-1, 0, 0.5, 2], weights=w), np.histogram_bin_edges(v, 5), np.histogram(v * 0)
     np.digitize(v, [-1, 0, 1]), np.digitize(i, [3, 2, 1], right=True), np.digitize(i, [3, 1])
+    np.packbits(b), np.packbits(k, 0), np.packbits(t > 0, -2, "little"), np.packbits(b[0, 0])
+    np.packbits(b[:, :0], 1), np.unpackbits(k.astype("u1")), np.unpackbits(k.astype("u1"), 0)
+    np.unpackbits(k.astype("u1"), 1, 43, "little"), np.unpackbits(k.astype("u1"), 1, -3)
     np.shape(m), np.ndim(t), np.size(m), np.size(m, 1), np.iscomplexobj(z), np.isrealobj(z)
     np.result_type(f, 1.0, k) == "f4", np.can_cast(k, "f4"), np.common_type(f, k) == np.float64
     np.reshape(m, -1), np.reshape(m, (5, -1), order="F"), np.ravel(m), np.ravel(m, "F")
@@ -294,6 +297,13 @@ def test_compiled(expression):
     with fx.use_backend("cpu"):
         for size in (7, 10):
             check(function, names, compiled, size)
+
+
+def test_other_spellings_of_a_bit_order_are_left_to_numpy():
+    found = np.unpackbits(fx.asarray(np.array([3], np.uint8)), bitorder="l")
+    assert found.tolist() == [1, 1, 0, 0, 0, 0, 0, 0]
+    with pytest.raises(ValueError, match="order"):
+        np.packbits(found, bitorder="middle")
 
 
 def test_every_covered_function_has_a_case():

@@ -196,10 +196,12 @@ def _bincount(x: Array, /, weights: Any = None, minlength: Any = 0) -> Array:
         raise TypeError(f"bincount takes integers, not {x.dtype}; convert them with astype")
     if x.ndim != 1 or minlength < 0:
         raise ValueError("bincount takes a 1-d array, and a minlength that is not negative")
-    x, weights = cast(x, dtypes.int64), _weights_like("bincount", x, weights)
+    given, x, weights = x, cast(x, dtypes.int64), _weights_like("bincount", x, weights)
     reject(x < 0, "bincount takes no negative values")
     length = data_size(xp.maximum(fold("maximum", x, initial=-1) + 1, minlength))
     weights = None if weights is None else cast(weights, dtypes.float64)
+    if given.dtype.kind == "u" and given.dtype.itemsize < 8:
+        return _tally(given, weights, length)
     # A traced negative value raises IndexError, instead of counting from the end.
     return _tally(xp.where(x < 0, length, x), weights, length)
 
