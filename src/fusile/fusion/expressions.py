@@ -7,6 +7,7 @@ Expressions are interned, so equal ones are one object and are computed once.
 from __future__ import annotations
 
 import dataclasses
+import math
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusile.dims import Size, Symbol, nonnegative, substitute, symbols_of
+from fusile.dims.expression import from_terms, terms_of
 from fusile.ir import DType, Literal, Primitive, dtypes, primitives, topological_order
 
 
@@ -167,7 +169,7 @@ class Transposed(Expr):
 
 
 class TileLoad(Expr):
-    """The element at ``sizes[0]`` of the `Transposed` operand."""
+    """The element at ``sizes[0]`` of the `Transposed` operand, with guards as for `Load`."""
 
     __slots__ = ()
 
@@ -220,9 +222,16 @@ def convert(x: Expr, dtype: DType) -> Expr:
     return Apply(dtype, (x,), tag=(primitives.convert, (("dtype", dtype),), None))
 
 
+def _reduced(guard: Size) -> Size:
+    """A guard in lowest terms. The columns of a padded short row then mostly have the same one."""
+    terms = terms_of(guard)
+    common = math.gcd(*(number for monomial, number in terms.items() if monomial))
+    return from_terms({x: n // common for x, n in terms.items()}) if common > 1 else guard
+
+
 def open_guards(guards: Iterable[Size]) -> tuple[Size, ...] | None:
     """The conditions ``guard >= 0`` that are not always true, or None if one never is."""
-    remaining = tuple(dict.fromkeys(guard for guard in guards if not nonnegative(guard)))
+    remaining = tuple(dict.fromkeys(_reduced(x) for x in guards if not nonnegative(x)))
     return None if any(nonnegative(-guard - 1) for guard in remaining) else remaining
 
 

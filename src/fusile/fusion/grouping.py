@@ -34,7 +34,8 @@ from fusile.fusion.indices import (
     through_view,
 )
 from fusile.fusion.layouts import innermost_axes, last_wide_axis
-from fusile.fusion.loops import FEW_ROWS, SHORT_ROW, UNROLLABLE, Tuning
+from fusile.fusion.loops import SHORT_ROW, UNROLLABLE, Tuning
+from fusile.fusion.nesting import may_nest
 from fusile.ir import Graph, Node
 from fusile.ir import primitives as p
 from fusile.passes.contractions import peel
@@ -44,7 +45,6 @@ KERNEL_LIMIT = 400
 # Work of at most this many instructions is cheaper to repeat than to store and load.
 _CHEAP = 8
 _MOST_INLINED_PIECES, _MOST_DIVISIONS, _MOST_RESHAPES = 4, 12, 6
-_VERY_LONG_ROW = 1 << 18
 _GENERATED = (p.full, p.iota, p.size_value)
 _REDUCTIONS = (p.reduce, p.arg_reduce)
 _OWN_KERNEL = (p.accumulate, p.update_slice, p.scatter)
@@ -158,7 +158,7 @@ class Grouping:
             self._need_whole(update, group)
             for x in indices:
                 self._need(x, Use(group, group.position[: x.spec.ndim]), group.variables)
-            # A scatter runs on one thread, lane by lane, so costly operands are computed before.
+            # Most scatters run on one thread, so costly operands are computed before.
             self.stored.update(x for x in node.inputs[1:] if indices and self.cones[x][0] > _CHEAP)
             self._need_whole(base, self._new_group("base", node, node.spec.shape))
 
@@ -213,29 +213,9 @@ class Grouping:
         return count is None or count > UNROLLABLE
 
     def _may_nest(self, node: Node, use: Use, path: Path) -> bool:
-        group = use.group
-        if group.role not in ("plain", "base", "piece") and (group.role, group.node.primitive) != (
-            "update",
-            p.update_slice,
-        ):
-            return False
-        prefix = needed_prefix(use, path)
-        # Overlapping windows or a reshape could ask for one result many times.
-        if not is_injective(use.position):
-            return False
-        # A reduction that will be split among threads must be the kernel's outermost work.
-        shape = node.inputs[0].spec.shape
-        axes = node.params.get("axes") or (node.params.get("axis", 0),)
-        length = self.tuning.known(product(shape[axis] for axis in axes if axis < len(shape)))
-        innermost = self.innermost.get(node.inputs[0], last_wide_axis(shape))
-        down_columns = innermost is not None and innermost not in axes
-        rows = self.tuning.known(product(map(extent, prefix or ()))) or FEW_ROWS
-        has_rows = bool(prefix) and (rows >= FEW_ROWS or (length or 0) < _VERY_LONG_ROW)
-        if self.tuning.splits(length, down_columns, has_rows):
-            return prefix == path == group.variables
-        # Costly work on each row's result would use one lane here; on its own it fills vectors.
-        is_last = bool(prefix) and prefix == path == group.variables and not down_columns
-        return not (is_last and group.cost > 2 * _CHEAP and UNROLLABLE < (length or 256) <= 256)
+        [x] = node.inputs
+        innermost = self.innermost.get(x, last_wide_axis(x.spec.shape))
+        return may_nest(node, use, path, innermost, self.tuning)
 
     def _host_group(self, node: Node) -> tuple[Group, Position]:
         """A group to store a node in: its first consumer, a sibling, or a new one."""
@@ -331,6 +311,7 @@ class Grouping:
             operands = [Use(group, through_view(node, position), guards)]
         elif primitive in _REDUCTIONS:
             binds, inner = reduced_position(node, use, paths)
+            group.folded.update(binds)
             operands = [Use(group, inner, guards)]
             paths = {(needed_prefix(use, path) or ()) + binds for path in paths}
         elif primitive is p.gather:

@@ -53,6 +53,8 @@ class Group:
         self.variables, self.position = loop_over(self.shape)
         self.known_variables = list(self.variables)
         self.gathers: set[Node] = set()
+        # The variables that its reductions walk.
+        self.folded: set[Symbol] = set()
 
 
 class Use(NamedTuple):
@@ -88,7 +90,7 @@ def needed_prefix(use: Use, path: Path) -> Path | None:
     depth = max((level + 1 for level, variable in enumerate(path) if variable in free), default=0)
     last = use.group.variables[-1:]
     # A short last axis is unrolled, and what its elements share is then computed once.
-    idle = [v for v in path[:depth] if v not in free and not (v in last and _is_short(v))]
+    idle = [v for v in path[:depth] if v not in free and not (v in last and is_short(v))]
     return None if idle else path[:depth]
 
 
@@ -133,13 +135,14 @@ def normalized_axes(root: Node, tuning: Tuning) -> Sequence[int]:
     return ()
 
 
-def _is_short(variable: Symbol) -> bool:
+def is_short(variable: Symbol) -> bool:
+    """Whether a loop is so short that it will be unrolled."""
     return isinstance(variable.limit, int) and variable.limit <= SHORT
 
 
 def is_unrolled(use: Use) -> bool:
     """Whether unrolling short axes will settle all the guards of a use."""
-    return all(_is_short(variable) for guard in use.guards for variable in variables_of(guard))
+    return all(is_short(variable) for guard in use.guards for variable in variables_of(guard))
 
 
 def is_injective(position: Position) -> bool:

@@ -17,13 +17,17 @@ from fusile.fusion.comparisons import comparisons_as_guards
 from fusile.fusion.copying import copy_crossed, copy_flattened, copy_shared
 from fusile.fusion.epilogues import TILE_STRIDE
 from fusile.fusion.expressions import Buffer, Expr, Failure, Slot, extent
+from fusile.fusion.lookups import most_entries
 from fusile.fusion.loops import SHORT, SHORT_ROW, SHORT_SUM, UNROLLABLE, Tuning
 from fusile.fusion.pairing import pair_choices, separate_pairs
+from fusile.fusion.peeling import peel_remainder
 from fusile.fusion.ranges import narrow_integers
 from fusile.fusion.separating import separate_reductions
+from fusile.fusion.shared_indices import check_once
 from fusile.fusion.side_by_side import rows_side_by_side
 from fusile.fusion.sliding import sliding_choice
 from fusile.fusion.steps import TILE, Nest
+from fusile.fusion.tallies import split_tally
 from fusile.fusion.tiling import tile_transposes
 from fusile.fusion.unrolling import unroll, unroll_reductions
 from fusile.fusion.vectorizing import Choice, bytes_stored_by, choose_vectors, work_of
@@ -97,14 +101,15 @@ def kernels_for(
         temporaries.append((dtype, loops.revealed(count)))
         return Slot(slots + len(temporaries) - 1, dtype)
 
-    parts = copy_flattened(nest, tuning, new_slot)
+    wholes = map(loops.split_divided, copy_flattened(nest, tuning, new_slot))
+    parts = [part for whole in wholes for part in peel_remainder(whole, tuning)]
     return [call for part in parts for call in _kernels(part, tuning, new_slot)], temporaries
 
 
 def _kernels(
     nest: Nest, tuning: Tuning, new_slot: Callable[[DType, Size], Slot]
 ) -> list[KernelCall]:
-    nest = loops.merge_dense(loops.order_reductions(loops.split_divided(nest)))
+    nest = loops.merge_dense(loops.order_reductions(nest))
     if (block := block_choice(nest, tuning)) is not None:
         return [_parameterized(block, tuning)]
     if (tiled := tile_transposes(nest, tuning)) is not nest:
@@ -115,11 +120,13 @@ def _kernels(
     calls = []
     parts = [nest]
     for divide in (
+        check_once,
         copy_crossed,
         copy_shared,
         separate_pairs,
         separate_reductions,
         split_reductions,
+        split_tally,
     ):
         parts = [part for whole in parts for part in divide(whole, tuning, new_slot)]
     for part in parts:
@@ -162,13 +169,10 @@ class _Renamer:
         fresh = Symbol(f"p{len(self.parameters)}", signed=True)
         return self.parameters.setdefault((role, value), fresh).dim
 
-    def variable(self, old: Symbol) -> Symbol:
+    def variable(self, old: Symbol, longest: int = SHORT_ROW) -> Symbol:
         if old not in self.variables:
-            longest = (
-                (SHORT_ROW if self.tuning.specialize else UNROLLABLE)
-                if old not in self.shared
-                else -1
-            )
+            longest = longest if self.tuning.specialize else UNROLLABLE
+            longest = -1 if old in self.shared else longest
             limit = self.size(extent(old), old, literal_up_to=longest)
             self.variables[old] = Symbol(f"v{len(self.variables)}", limit=limit)
         return self.variables[old]
@@ -217,6 +221,8 @@ class _Renamer:
         tag = x.tag
         if type(tag) is Slot:
             tag = self.slots.setdefault(tag, Slot(len(self.slots), tag.dtype))
+            for index in x.binds:
+                self.variable(index, most_entries(x.dtype, self.tuning.vector_bytes))
         elif type(x) is e.Reduce:
             count = self.tuning.known(product(map(extent, x.binds)))
             tag = (tag[0], tag[1] and (count is None or count > SHORT_SUM))

@@ -5,7 +5,8 @@ A wrong guess costs speed only.
 
 from __future__ import annotations
 
-from fusile.dims import Shape
+from fusile.dims import Shape, exact_divide, product
+from fusile.fusion.loops import SHORT
 from fusile.ir import Graph, Node
 from fusile.ir import primitives as p
 
@@ -32,6 +33,20 @@ def innermost_axes(graph: Graph) -> dict[Node, int]:
         elif primitive is p.reshape and found.get(node.inputs[0]) == 1:
             # Pixels that are merged, or channels that are split into groups.
             axis = 1 if min(node.spec.ndim, node.inputs[0].spec.ndim) > 2 else None
+        if axis is None and primitive in (p.reshape, p.broadcast) and node.inputs[0] in found:
+            axis = _followed(node, found[node.inputs[0]])
         if axis is not None and (node.spec.shape[axis] != 1 or primitive not in (p.conv, p.slice_)):
             found[node] = axis
     return found
+
+
+def _followed(view: Node, axis: int) -> int | None:
+    """Where a reshape or a broadcast puts an axis of its operand."""
+    old, new = view.inputs[0].spec.shape, view.spec.shape
+    if view.primitive is p.broadcast:
+        # What is repeated many times has little say in how a result lies.
+        is_few = exact_divide(product(new), product(old)) in range(SHORT + 1)
+        return axis + len(new) - len(old) if is_few else None
+    step = product(old[axis + 1 :])
+    wide = (place for place, size in enumerate(new) if size != 1)
+    return next((place for place in wide if product(new[place + 1 :]) == step), None)

@@ -13,6 +13,7 @@ from fusile.dims import (
     exact_divide,
     linear_in,
     minimum,
+    product,
     substitute,
     symbols_of,
 )
@@ -43,6 +44,10 @@ class Tuning(NamedTuple):
     def known(self, size: Size) -> int | None:
         """The size, if kernels may be shaped by it."""
         return size if isinstance(size, int) and (self.specialize or size <= UNROLLABLE) else None
+
+    def are_few(self, variables: Iterable[Symbol]) -> bool:
+        """Whether these loops have too few rounds to keep the threads evenly busy."""
+        return (self.known(product(map(extent, variables))) or FEW_ROWS) < FEW_ROWS
 
     def splits(self, length: int | None, down_columns: bool, has_rows: bool) -> bool:
         """Whether a reduction of this length is cut into chunks, to use threads and caches."""
@@ -92,10 +97,12 @@ def split_divided(nest: Nest) -> Nest:
     """Split variables that addresses divide, as after a reshape, so that the division goes away."""
     for _ in range(8):
         found = e.walk(nest.stores)
-        candidate = next(_divisions(found, _fixed(found)), None)  # type: ignore[call-overload]
+        counts = ((v, exact_divide(extent(v), period), period) for v, period in periods(found))
+        candidate = next((x for x in counts if x[1] not in (None, 1)), None)
         if candidate is None:
             break
         variable, outer_extent, inner_extent = candidate
+        assert outer_extent is not None
         # Around an empty loop none may run, since loads that leave the first could then go astray.
         outer = Symbol(variable.name + "a", limit=outer_extent * minimum(inner_extent, 1))
         inner = Symbol(variable.name + "b", limit=inner_extent)
@@ -105,7 +112,9 @@ def split_divided(nest: Nest) -> Nest:
     return nest
 
 
-def _divisions(found: Sequence[Expr], fixed: set[Symbol]) -> Iterable[tuple[Symbol, Size, Size]]:
+def periods(found: Sequence[Expr]) -> Iterable[tuple[Symbol, Size]]:
+    """Variables that are divided, each with how many of its steps move a quotient by one."""
+    fixed = _fixed(found)
     for x in found:
         for call in (call for size in x.sizes for call in calls_in(size)):
             if call.function != "floordiv" or e.variables_of(call.right):
@@ -120,10 +129,8 @@ def _divisions(found: Sequence[Expr], fixed: set[Symbol]) -> Iterable[tuple[Symb
                 if inner is None or inner == 1:
                     continue
                 # A symbolic stride that runs backwards would give negative extents.
-                if not (isinstance(stride, int) or nonnegative(stride) or nonnegative(inner)):
-                    continue
-                if (outer := exact_divide(extent(variable), inner)) is not None and outer != 1:
-                    yield variable, outer, inner
+                if isinstance(stride, int) or nonnegative(stride) or nonnegative(inner):
+                    yield variable, inner
 
 
 def order_reductions(nest: Nest) -> Nest:

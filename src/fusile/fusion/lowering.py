@@ -22,6 +22,7 @@ from fusile.fusion.indices import (
 )
 from fusile.fusion.known_indices import known_index
 from fusile.fusion.operands import Operands
+from fusile.fusion.scattering import scatter_loops
 from fusile.fusion.steps import HostStep, LoopStep, Nest, Step, TemplateStep
 from fusile.ir import Graph, Node, dtypes, topological_order
 from fusile.ir import primitives as p
@@ -243,9 +244,9 @@ class Lowering:
         if node.params.get("combine", "set") != "set":
             old = Load(value.dtype, checked, sizes, symbols, target.buffer)
             value = e.apply(getattr(p, node.params["combine"]), old, value)
-        ordered = loop_over(indices[0].spec.shape)[0] if indices else ()
+        variables, ordered = scatter_loops(group.variables, position, target.strides)
         store = Store(value.dtype, (*checked, value), sizes, symbols, target.buffer)
-        step = self._add_loop(group.variables, [store], ordered)
+        step = self._add_loop(variables, [store], ordered)
         if not any(type(x) is Load and x.tag is source for x in e.walk(places)):
             copy.updates = step
 

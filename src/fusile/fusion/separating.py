@@ -13,7 +13,7 @@ from fusile.fusion import expressions as e
 from fusile.fusion.chunks import chunk_size, outermost_reductions, runs_down_columns
 from fusile.fusion.expressions import Expr, Load, Slot, Store, extent
 from fusile.fusion.indices import dense_strides, offset_of
-from fusile.fusion.loops import FEW_ROWS, Tuning
+from fusile.fusion.loops import Tuning
 from fusile.fusion.steps import Nest
 from fusile.fusion.vectorizing import work_of
 from fusile.ir import DType
@@ -70,12 +70,8 @@ def _misfits(nest: Nest, tuning: Tuning) -> list[Expr]:
         ]
         return outer or ahead or [x for x, way in ways.items() if cut and way != demanding[-1]]
     # Passes over a few rows, as in a softmax, gain more from sharing the cache.
-    return [x for x in outer if _are_few(x.free, tuning) and everywhere - x.free - set(x.binds)]
+    return [x for x in outer if tuning.are_few(x.free) and everywhere - x.free - set(x.binds)]
 
 
 def _reductions_in(roots: Iterable[Expr]) -> list[Expr]:
     return [x for x in e.walk(roots) if isinstance(x, e.Reduce)]
-
-
-def _are_few(variables: Iterable[Symbol], tuning: Tuning) -> bool:
-    return (tuning.known(product(map(extent, variables))) or FEW_ROWS) < FEW_ROWS

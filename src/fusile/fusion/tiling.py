@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fusile.dims import Size, Symbol, substitute
+from fusile.dims import Size, Symbol, maximum, minimum, substitute
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, Load, extent
 from fusile.fusion.indices import estimate
@@ -32,6 +32,27 @@ def _is_across(load: Expr, row: Symbol, column: Symbol, tuning: Tuning) -> bool:
     return is_near(down) and (rows or 8) >= 8
 
 
+def _is_an_edge(guard: Size, row: Symbol, column: Symbol) -> bool:
+    """Whether a guard cuts a tile along its rows or its columns, as a pad's does."""
+    slopes = (stride_of(guard, row), stride_of(guard, column))
+    return 0 in slopes and all(slope in (0, 1, -1) for slope in slopes)
+
+
+def _inside(
+    guards: list[Size], variable: Symbol, corner: dict[Symbol, Size], length: Size
+) -> tuple[Size, Size]:
+    """From where to where these guards hold, along a tile's side of this length."""
+    start: Size = 0
+    stop = length
+    for guard in guards:
+        slope, slack = stride_of(guard, variable), substitute(guard, corner)
+        if slope == 1:
+            start = maximum(start, -slack)
+        else:
+            stop = minimum(stop, (slack + 1) * (1 if slope else TILE_COLUMNS))
+    return start, stop
+
+
 def tile_transposes(nest: Nest, tuning: Tuning) -> Nest:
     """Tile the loops. Loads that are consecutive down the rows go through a transposed copy."""
     found = e.walk(nest.stores)
@@ -51,9 +72,13 @@ def tile_transposes(nest: Nest, tuning: Tuning) -> Nest:
     pixel = [v for v in pixel if all(stride_of(address, v) in (0, 1) for address in addresses)]
     *outer, column = nest.variables[: len(nest.variables) - len(pixel)]
     across: dict[Symbol, list[Expr]] = {}
-    for x in (x for x in found if type(x) is Load and len(x.sizes) == 1 and not x.binds):
+    for x in (x for x in found if type(x) is Load and not x.binds):
+        # Under guards, only a transposed copy repays the tiles.
+        if x.sizes[1:] and (pixel or is_near(stride_of(x.sizes[0], column))):
+            continue
         for row in (v for v in outer if _is_across(x, v, column, tuning)):
-            across.setdefault(row, []).append(x)
+            if all(_is_an_edge(guard, row, column) for guard in x.sizes[1:]):
+                across.setdefault(row, []).append(x)
     row = max(across, key=lambda variable: len(across[variable]), default=column)
     if row is column or (tuning.known(extent(column)) or 8) < 8:
         return nest
@@ -75,12 +100,18 @@ def tile_transposes(nest: Nest, tuning: Tuning) -> Nest:
         # Vectors pick so few rows out of the cache sooner than a transposer's squares would.
         if is_near(stride) and estimate(height) * x.dtype.itemsize < 64:
             return None
+        # Only the part of the tile that is not padding is copied.
+        address, *guards = x.sizes
+        along = [guard for guard in guards if stride_of(guard, column) != 0]
+        top, bottom = _inside([y for y in guards if y not in along], row, corner, height)
+        left, right = _inside(along, column, corner, extent(inner_column))
         # Rows that run backward are copied from the last, and read from the tile's end.
-        start = substitute(x.sizes[0], corner) - (0 if way == 1 else height - 1)
-        sizes = (start, stride, height, extent(inner_column), TILE_PITCH, TILE_ROWS * TILE_PITCH)
+        first = top if way == 1 else bottom - 1
+        start = substitute(address, corner) + first * way + left * stride
+        sizes = (start, stride, bottom - top, right - left, TILE_PITCH, TILE_ROWS * TILE_PITCH)
         tile = e.Transposed(x.dtype, (), sizes, tag=x.tag)
-        line = inner_row.dim if way == 1 else height - 1 - inner_row.dim
-        return e.TileLoad(x.dtype, (tile,), (line * TILE_PITCH + inner_column.dim,))
+        place = (inner_row.dim - first) * way * TILE_PITCH + inner_column.dim - left
+        return e.TileLoad(x.dtype, (tile,), (place, *guards))
 
     stores = e.with_values(e.transform(nest.stores, stage), {row: row_value, column: column_value})
     others = (v for v in outer if v is not row)

@@ -11,6 +11,7 @@ from fusile.dims.expression import calls_in
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, extent
 from fusile.fusion.indices import TYPICAL_SIZE, estimate
+from fusile.fusion.lookups import table_of, varying_indices
 from fusile.fusion.loops import SHORT, SHORT_ROW, UNROLLABLE, Tuning, stride_of
 from fusile.fusion.schedule import Fold, Loop, Statement, arrange
 from fusile.fusion.steps import Nest
@@ -34,10 +35,8 @@ class Choice(NamedTuple):
 
 def parallel_depth(nest: Nest) -> int:
     """How many outer variables can be shared among threads without repeating or racing work."""
-    if nest.ordered:
-        return 0
-    ragged = [level for level, v in enumerate(nest.variables) if e.variables_of(extent(v))]
-    depth = min(ragged, default=len(nest.variables))
+    is_serial = [v in nest.ordered or bool(e.variables_of(extent(v))) for v in nest.variables]
+    depth = [*is_serial, True].index(True)
     for x in e.walk(nest.stores):
         if type(x) is e.Scan:
             depth = min(depth, nest.variables.index(x.binds[0]))
@@ -143,10 +142,13 @@ class _Counter:
         count = len(x.values) if isinstance(x, e.Store) else 1
         if lane not in x.free:
             return count / 2
-        indirect = any(lane in operand.free for operand in x.operands[: len(x.binds)])
-        stride = None if indirect else stride_of(x.sizes[0], lane)
+        if type(x) is e.Load and (table := table_of(x, lane, self.tuning)):
+            return 1 + table.registers * (3 if table.step or self.lanes < 16 else 2)
+        stride = None if varying_indices(x, lane) else stride_of(x.sizes[0], lane)
         if stride in (0, 1, -1):
             return 1
+        # Rows are loaded whole only if their columns are known.
+        stride = None if x.binds and type(x) is e.Load else stride
         if self.all_tail and not (isinstance(stride, int) and abs(stride) <= SHORT):
             return 1.5 * self.lanes * count
         if (

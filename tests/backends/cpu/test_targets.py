@@ -28,12 +28,15 @@ _SAMPLE = "test_found or (float32 and not bfloat) or (bytes_sum and constant) or
 def program(x, half, bytes_, at, images, filters):
     target = x * 1
     target[at] = x[at] // 3
+    totals = x[0] * 1
+    np.add.at(totals, bytes_[0], x[1])
     return (
         *(fx.softmax(x, axis=1), x.sum(axis=0), x.argmax(), fx.cumulative_sum(x, axis=1), target),
         *(x.T + x, fx.pad(half, 1) * 2, bytes_[:, ::2].max(axis=0), fx.tanh(x @ x.T + 1)),
         *(x[:2] @ x.T, half @ half, bytes_.astype("int32") @ bytes_.astype("int32")),
         *(fx.nn.attention(x, x, x, causal=True), fx.nn.conv(images, filters, padding=1)),
         *(images.mT + images, bytes_[:, :99].reshape(100, 33, 3)[:, ::-1] + 1),
+        *(x[:, at], np.pad(x.T, 1), np.repeat(x, 2, 1)[:, 1:] + 1, totals),
     )
 
 

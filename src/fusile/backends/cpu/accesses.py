@@ -38,6 +38,10 @@ class Position:
         moved.values = self.values | values
         return moved
 
+    def take_one_lane(self) -> None:
+        """Go on with scalars."""
+        self.lane, self.lanes, self.mask, self.active = None, 1, None, 1
+
     def first(self, size: Size) -> Vector:
         """The value of a size expression in the first lane."""
         return self._evaluate(self.steadied(size), self.values)

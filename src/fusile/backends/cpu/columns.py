@@ -8,12 +8,16 @@ from typing import Any
 from fusile.backends.cpu.accesses import Position, both
 from fusile.backends.cpu.interleaving import columns_of
 from fusile.backends.cpu.memory import Pointer
+from fusile.backends.cpu.short_tables import pick_from_table
 from fusile.backends.cpu.vectors import Vector
 from fusile.dims.expression import terms_of
 from fusile.fusion.expressions import Expr, Load
-from fusile.fusion.loops import UNROLLABLE
+from fusile.fusion.lookups import Table, table_of, varying_indices
+from fusile.fusion.loops import UNROLLABLE, Tuning
 
 _LONGEST_GATHERED_ROW = 8
+# Gathering rows beats picking their columns from a table with more permutations than this.
+_MOST_PERMUTATIONS = 9
 
 
 def _row_and_column(x: Expr) -> tuple[Any, int]:
@@ -34,6 +38,8 @@ class Columns:
         """The value of a load. ``loaded`` keeps the columns of the rows that are there already."""
         (address, *guards), (row, column) = x.sizes, _row_and_column(x)
         stride, used = position.stride(address), self._used[row]
+        if table := _table_in_registers(position, base, x, used):
+            return pick_from_table(x, table, position, base)
         if _are_side_by_side(position, base, x, len(used)):
             assert isinstance(stride, int)
             first = _start_of_row(column, used, abs(stride))
@@ -53,6 +59,17 @@ class Columns:
         else:
             return position.load(base, address, guards)
         return loaded[row, first][column - first]
+
+
+def _table_in_registers(position: Position, base: Pointer, x: Expr, used: set[int]) -> Table | None:
+    """A gather's table, if it is best picked from registers."""
+    varying = [symbol for symbol in x.binds if position.values[symbol].lanes > 1]
+    # An index that an earlier pass saved comes back as a vector, though its lanes are equal.
+    if varying != varying_indices(x, position.lane):
+        return None
+    table = table_of(x, position.lane, Tuning(base.function.target.vector_bytes, specialize=True))
+    is_long = table and table.permutations * len(used) > _MOST_PERMUTATIONS
+    return None if is_long and _are_worth_gathering(base, used) else table
 
 
 def _start_of_row(column: int, used: set[int], width: int) -> int:

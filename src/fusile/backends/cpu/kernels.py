@@ -183,7 +183,7 @@ def launch_kernel(
     folds = kinds & {e.Reduce, e.Dot, e.ArgReduce, e.Scan}
     name = (
         "scatter"
-        if kernel.nest.ordered
+        if kernel.nest.ordered or any(store.binds for store in kernel.nest.stores)
         else "scan"
         if e.Scan in kinds
         else "reduce"

@@ -16,9 +16,11 @@ from fusile.backends.cpu.bypassing import Bypass
 from fusile.backends.cpu.byte_tables import copy_tables, look_up
 from fusile.backends.cpu.columns import Columns
 from fusile.backends.cpu.conversions import convert
+from fusile.backends.cpu.index_checks import checked_index
 from fusile.backends.cpu.inline import builtin_emitter
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.prefetching import Prefetcher
+from fusile.backends.cpu.scatters import turns_of, write_in_turns
 from fusile.backends.cpu.stretches import Stretches
 from fusile.backends.cpu.vectors import Vector, select
 from fusile.backends.cpu.widths import MOST_LANES, Widths, main_steps, only_moves_lanes, widths_of
@@ -136,6 +138,8 @@ class Emitter:
     def _is_vector_loop(self, loop: Loop) -> bool:
         if self.position.lane is not None or only_moves_lanes(loop):
             return False
+        if turns_of(loop):
+            return True
         folded = [s.reduction for s in loop.body if isinstance(s, Fold)] + list(loop.folds)
         in_order = loop.is_leaf and any(map(e.keeps_order, folded))
         return not in_order and runs_in_vectors(loop, self.kernel.lane, self.kernel.nest.ordered)
@@ -160,6 +164,8 @@ class Emitter:
             self._band, self.has_bands = None, True
             return
         stretches = Stretches(loop)
+        if stretches.suit_masks and 0 < fixed <= lanes:
+            return self._one_vector(loop, start, fixed, lanes)
         aligned = (
             self._store_to_align(loop) if multiple < lanes and not isinstance(count, int) else None
         )
@@ -233,6 +239,8 @@ class Emitter:
             self.loop(band.rows, band.top, band.bottom)
             with self.function.when(band.is_last):
                 self.block(loop.body[place + 1 :])
+        elif self.position.lane is loop.variable and (turns := turns_of(loop)):
+            write_in_turns(self, loop.variable, turns)
         else:
             self._prefetcher.fetch(loop, self.position, band)
             self.block(loop.body)
@@ -302,7 +310,8 @@ class Emitter:
             emit(*(convert(x, dtypes.float32) for x in operands), **dict(params)), x.dtype
         )
 
-    def _addressed(self, x: Expr) -> Position:
+    def addressed(self, x: Expr) -> Position:
+        """The position, with the values of the indices in an access's address."""
         if not x.binds:
             return self.position
         return self.position.at({symbol: self.values[y] for symbol, y in zip(x.binds, x.operands)})
@@ -314,44 +323,19 @@ class Emitter:
             # A later pass over a row may have only the checked index.
             indices = self.values.get(x.operands[0].operands[0], checked).to(dtypes.uint8)
             return look_up(self._tables[x], indices).to(x.dtype)
-        return self._columns.load(x, self._addressed(x), self.bases[x.tag], self.values)
+        return self._columns.load(x, self.addressed(x), self.bases[x.tag], self.values)
 
     def _store(self, x: e.Store) -> None:
         values = [self.values[value] for value in x.values]
         store_whole = functools.partial(self.bypass.store, x.tag)
-        self._addressed(x).store(self.bases[x.tag], x.sizes[0], x.sizes[1:], values, store_whole)
+        self.addressed(x).store(self.bases[x.tag], x.sizes[0], x.sizes[1:], values, store_whole)
 
     def _scan(self, x: Expr) -> Vector:
         return self.accumulators[x].step(self.values[x.operands[0]])
 
     def _checked(self, x: Expr) -> Vector:
         assert self.report is not None
-        given = self.values[x.operands[0]]
-        size = self.position.first(x.sizes[0]) if x.sizes else self.function.integer(0)
-        if x.sizes:
-            # Narrow indices stay narrow, so that one gather instruction takes a whole vector.
-            is_narrow = given.dtype.itemsize <= 4 and isinstance(x.sizes[0], int)
-            signed, unsigned = (
-                (dtypes.int32, dtypes.uint32) if is_narrow else (dtypes.int64, dtypes.uint64)
-            )
-            index, limit = given.to(signed), size.to(signed)
-            place = select(index < 0, index + limit, index) if given.dtype.kind == "i" else index
-            if given.dtype == dtypes.uint8:  # Many more bytes are compared at a time.
-                bad = (given > (size - 1).smaller(255).to(given.dtype)) | (size == 0)
-            else:
-                bad = place.bits_as(unsigned) >= limit.bits_as(unsigned)
-        else:
-            place, bad = given, given < 0
-        reported = bad if self.position.mask is None or bad.lanes == 1 else bad & self.position.mask
-        with self.function.when(reported.any(), rarely=True):
-            (self.report + 1).store(
-                folds.fold_pieces(
-                    select(reported, given.to(dtypes.int64), -(2**63)), 1, Vector.larger
-                )
-            )
-            (self.report + 2).store(size)
-            self.report.store(self.function.integer(x.tag + 1))
-        return select(bad, place.like(0), place).to(x.dtype)
+        return checked_index(x, self.values[x.operands[0]], self.position, self.report)
 
     def _transposed(self, x: Expr) -> Pointer:
         offset, stride, rows, columns, pitch = map(self.position.first, x.sizes[:-1])
@@ -361,4 +345,4 @@ class Emitter:
         return tile
 
     def _tileload(self, x: Expr) -> Vector:
-        return self.position.load(self.values[x.operands[0]], x.sizes[0])
+        return self.position.load(self.values[x.operands[0]], x.sizes[0], x.sizes[1:])

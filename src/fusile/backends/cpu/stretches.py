@@ -30,14 +30,26 @@ class Stretches:
         guards = (guard for x in guarded for guard in x.sizes[type(x) is e.Load :])
         self._guards = list(dict.fromkeys(guards))
         calls = (call for x in body if not x.binds for size in x.sizes for call in calls_in(size))
+        # Under a mask, these would be loaded one by one.
+        self._picks_narrow_columns = any(
+            x.dtype.itemsize <= 2 and stride_of(x.sizes[0], self.variable) not in (0, 1, -1, None)
+            for x in body
+            if type(x) is e.Load and any(map(self._flips_once, x.sizes[1:]))
+        )
         self._steps = {call: step for call in calls if (step := self._step_of(call))}
 
     def __bool__(self) -> bool:
         """Whether the loop may have more than one stretch."""
         return bool(self._steps) or any(map(self._flips_once, self._guards))
 
+    @property
+    def suit_masks(self) -> bool:
+        """Whether there are stretches, but masks would do for a short row."""
+        return bool(self) and not self._steps and not self._picks_narrow_columns
+
     def _flips_once(self, guard: Size) -> bool:
-        return stride_of(guard, self.variable) in (1, -1)
+        step = stride_of(guard, self.variable)
+        return isinstance(step, int) and step != 0
 
     def _step_of(self, call: Call) -> int:
         """How far the dividend moves from lane to lane, if its quotient seldom changes."""
@@ -62,6 +74,9 @@ class Stretches:
         slacks = {x: position.first(x) for x, steady in guards.items() if self._flips_once(steady)}
         position.settled = {guard: slack >= 0 for guard, slack in slacks.items()}
         for guard, slack in slacks.items():
-            distance = -slack if stride_of(guards[guard], self.variable) == 1 else slack + 1
+            slope = stride_of(guards[guard], self.variable)
+            assert isinstance(slope, int)
+            gap, size = -slack if slope > 0 else slack + 1, abs(slope)
+            distance = gap if size == 1 else (gap + (size - 1)) // size
             end = select(distance > 0, (start + distance).smaller(end), end)
         return end

@@ -10,6 +10,7 @@ from fusile.backends.cpu.target import Target
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr
 from fusile.fusion.kernels import Kernel
+from fusile.fusion.lookups import varying_indices
 from fusile.fusion.loops import stride_of
 from fusile.fusion.schedule import Loop, Restore
 from fusile.fusion.tiling import is_near
@@ -55,7 +56,7 @@ def widths_of(loop: Loop, kernel: Kernel, target: Target) -> Widths:
     lanes, work = target.vector_bytes // size, sum(map(e.cost, inside)) * widest // size
     dense = all(
         stride_of(x.sizes[0], variable) in ((0, 1, -1) if type(x) is e.Load else (0, 1))
-        and not any(variable in y.free for y in x.operands[: len(x.binds)])
+        and not varying_indices(x, variable)
         for x in inside
         if type(x) in (e.Load, e.Store)
     )
