@@ -48,10 +48,23 @@ def test_a_signal_and_a_kernel_of_any_length(mode, dtype):
 
 
 def test_only_large_windows_have_their_pad_stored():
-    jitted = fx.jit(lambda a, v: np.convolve(a, v, "same"))
-    assert kinds(jitted, *whole_numbers("f4", 1000, 31)) == ["map", "reduce"]
-    jitted = fx.jit(lambda a, v: np.convolve(a, v, "same"))
-    assert len(kinds(jitted, *whole_numbers("f4", 1000, 5))) == 1
+    a, long, short = whole_numbers("f4", 1000, 31, 5)
+    assert kinds(fx.jit(lambda a: np.convolve(a, long, "same")), a) == ["map", "reduce"]
+    assert len(kinds(fx.jit(lambda a: np.convolve(a, short, "same")), a)) == 1
+
+
+@pytest.mark.parametrize("function", [np.convolve, np.correlate])
+@pytest.mark.parametrize("mode", ["full", "same"])
+@pytest.mark.parametrize("special", [np.nan, np.inf])
+def test_a_special_value_reaches_only_the_sums_that_it_is_in(function, mode, special):
+    jitted = fx.jit(lambda a, v: function(a, v, mode))
+    for sizes in [(100, 31), (40, 40), (6, 50), (9, 2), (9, 1)]:
+        for place in (0, -1):
+            a, v = (abs(x) + 1 for x in whole_numbers("f4", *sizes))
+            a[place] = v[place] = special
+            expected = function(a, v, mode)
+            np.testing.assert_array_equal(checked(jitted, a, v), expected)
+            np.testing.assert_array_equal(function(fx.asarray(a), v, mode), expected)
 
 
 def test_large_windows_at_a_stride_have_their_pad_stored_too():

@@ -15,7 +15,6 @@ from fusile.lazy.array import Array, bind
 from fusile.lazy.tracing import is_tracing
 from fusile.ops.arguments import finished
 from fusile.ops.data_types import copy_of
-from fusile.ops.linear_algebra import promoted
 from fusile.ops.manipulation import flattened
 from fusile.ops.numpy.dispatch import store
 from fusile.ops.numpy.registry import (
@@ -27,7 +26,6 @@ from fusile.ops.numpy.registry import (
     part,
     same_in_namespace,
 )
-from fusile.ops.numpy.shapes import at_least
 from fusile.ops.operands import array_or_number, as_array, cast, merge_shapes, promote_types
 
 
@@ -194,23 +192,3 @@ def _polyval(p: Array, x: Array) -> Array:
     for coefficient in p:
         result = result * x + coefficient
     return result
-
-
-@implements(np.convolve, arrays=2)
-def _convolve(a: Array, v: Array, mode: str = "full") -> Array:
-    signal, kernel = promoted("convolve", at_least(a, 1), at_least(v, 1))
-    if signal.ndim != 1 or kernel.ndim != 1 or signal.size == 0 or kernel.size == 0:
-        raise ValueError("convolve and correlate take 1-d arrays that are not empty")
-    signal, kernel = (kernel, signal) if kernel.size > signal.size else (signal, kernel)
-    length = kernel.size
-    widths = {"full": (length - 1,) * 2, "same": (length // 2, (length - 1) // 2), "valid": (0, 0)}
-    if mode not in widths:
-        raise ValueError(f"mode must be 'full', 'same' or 'valid', not {mode!r}")
-    windows = xp.sliding_window_view(xp.pad(signal, widths[mode]), length)
-    return xp.vecdot(xp.conj(kernel[::-1]), windows)
-
-
-@implements(np.correlate, arrays=2)
-def _correlate(a: Array, v: Array, mode: str = "valid") -> Array:
-    a, v = at_least(a, 1), xp.conj(at_least(v, 1))
-    return _convolve(v, a[::-1], mode)[::-1] if v.size > a.size else _convolve(a, v[::-1], mode)

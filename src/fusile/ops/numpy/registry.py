@@ -34,7 +34,7 @@ FUNCTIONS: dict[Callable[..., Any], Implementation] = {}
 # The modules that fill the table, the most used first.
 TOPICS = (
     *("reductions", "shapes", "creation", "selection", "joining"),
-    *("numerics", "linalg", "ordering", "statistics", "bits"),
+    *("numerics", "linalg", "ordering", "statistics", "filters", "bits"),
 )
 
 
