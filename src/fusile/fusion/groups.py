@@ -150,7 +150,7 @@ def is_injective(position: Position) -> bool:
     for index in position:
         variables = variables_of(index)
         parts = strides_in(index, variables)
-        if parts is None or len(set(parts[0])) < len(variables):
+        if parts is None or len({frozenset([step, -step]) for step in parts[0]}) < len(variables):
             return False
     return True
 

@@ -9,4 +9,5 @@ from fusile.transforms.rules import (  # noqa: F401
     linalg,
     reductions,
     views,
+    windows,
 )

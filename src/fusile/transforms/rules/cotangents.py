@@ -4,14 +4,26 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from fusile.dims import Shape, Size, decide, nonnegative
+from fusile.dims import Shape, Size, ceil_divide, decide, maximum, nonnegative
 from fusile.ir import Spec
 from fusile.ir import primitives as p
 from fusile.lazy.array import Array, bind
-from fusile.transforms.rules.build import changed, flip, or_zeros, pad, pad_axis, plus, shape_of
+from fusile.transforms.rules.build import (
+    changed,
+    cut,
+    flip,
+    or_zeros,
+    pad,
+    pad_axis,
+    plus,
+    reshape,
+    shape_of,
+)
 
 # Up to this many slices are padded and added, which fuses. More are added in place, one by one.
 _PADDED_SLICES = 16
+# A slice with wider steps is so sparse that it is added in place too.
+_WIDEST_STEP = 4
 
 
 class Region(NamedTuple):
@@ -73,10 +85,29 @@ def _merged(regions: list[Region]) -> list[Region]:
 
 def _padded(region: Region, spec: Spec) -> Array | None:
     values, starts, steps = region
-    after = [n - start - size for n, start, size in zip(spec.shape, starts, shape_of(values))]
+    strided = [axis for axis, step in enumerate(steps) if step > 1]
+    if any(steps[axis] > _WIDEST_STEP or type(starts[axis]) is not int for axis in strided):
+        return None
+    spans = ((size - 1) * step + 1 for size, step in zip(shape_of(values), steps))
+    after = tuple(n - start - span for n, start, span in zip(spec.shape, starts, spans))
     # An empty region may lie outside the array, which padding cannot express.
-    fits = set(steps) <= {1} and all(decide(width, ">=") for width in (*starts, *after))
-    return pad(values, starts, after) if fits else None
+    if not all(decide(width, ">=") for width in (*starts, *after)):
+        return None
+    for axis in strided:
+        values = _spread(values, axis, starts[axis], steps[axis], spec.shape[axis])
+        starts, after = changed(starts, axis, 0), changed(after, axis, 0)
+    return pad(values, starts, after)
+
+
+def _spread(values: Array, axis: int, start: Size, step: int, length: Size) -> Array:
+    """Values at every ``step``-th place of an axis of this length, with zeros between."""
+    shape, first, phase = shape_of(values), start // step, start % step
+    periods = reshape(values, (*shape[: axis + 1], 1, *shape[axis + 1 :]))
+    periods = pad_axis(periods, axis + 1, phase, step - 1 - phase)
+    missing = maximum(ceil_divide(length, step) - first - shape[axis], 0)
+    periods = pad_axis(periods, axis, first, missing)
+    flat = reshape(periods, changed(shape, axis, shape_of(periods)[axis] * step))
+    return cut(flat, axis, 0, length)
 
 
 def _joined(regions: list[Region], spec: Spec) -> Array | None:
