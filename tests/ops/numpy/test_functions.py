@@ -114,6 +114,7 @@ ANY_SIZE = cases("""
     np.bincount(i), np.bincount(i, w, minlength=9), np.bincount(i[:0]), np.bincount(i) / 2
     np.histogram(v), np.histogram(k, 4, (-50, 50)), np.histogram(m, 3, density=True)
     np.histogram(v, [-1, 0, 0.5, 2], weights=w), np.histogram_bin_edges(v, 5), np.histogram(v * 0)
+    np.interp(m, [-1, 0, 1], [-np.inf, 2, np.inf]), np.interp(m, [-np.inf, 0, np.inf], [1, 2, 4])
     np.digitize(v, [-1, 0, 1]), np.digitize(i, [3, 2, 1], right=True), np.digitize(i, [3, 1])
     np.packbits(b), np.packbits(k, 0), np.packbits(t > 0, -2, "little"), np.packbits(b[0, 0])
     np.packbits(b[:, :0], 1), np.unpackbits(k.astype("u1")), np.unpackbits(k.astype("u1"), 0)

@@ -179,7 +179,10 @@ def _piecewise_linear(x: Array, knots: Array, values: Array, left: Any, right: A
     after = xp.searchsorted(knots, x, side="right")
     lower, upper = xp.maximum(after - 1, 0), xp.minimum(after, knots.size - 1)
     width = xp.where(lower == upper, 1, knots[upper] - knots[lower])
-    line = (values[upper] - values[lower]) / width * (x - knots[lower]) + values[lower]
+    slope = (values[upper] - values[lower]) / width
+    line, mirrored = (slope * (x - knots[end]) + values[end] for end in (lower, upper))
+    # From an infinite knot or value, the line can only be followed from its other end.
+    line = xp.where(xp.isnan(line), mirrored, line)
     exact = (lower == upper) | (x == knots[lower]) | (values[lower] == values[upper])
     result = xp.where(xp.isnan(x), x, xp.where(exact, values[lower], line))
     result = result if left is None else xp.where(x < knots[0], left, result)
