@@ -29,12 +29,14 @@ def copy_crossed(nest: Nest, tuning: Tuning, new_slot: Callable[[DType, Size], S
         loads = [x for x in e.walk([fold]) if type(x) is Load and x.free == set(variables)]
         is_large = (tuning.known(product(map(extent, variables))) or _LARGE) >= _LARGE
         is_long = (tuning.known(extent(variables[-1])) or _LONG_ROW) >= _LONG_ROW
-        if len(variables) == len(fold.binds) or not (is_large and is_long):
+        if not (is_large and is_long):
             continue
+        # A fold over everything gathers eight bytes a lane about as fast as it would copy them.
+        widest = 4 if len(variables) == len(fold.binds) else 8
         if any(stride_of(x.sizes[0], variables[-1]) == 1 for x in loads):
             place = tuple(v.dim for v in variables), dense_strides(tuple(map(extent, variables)))
             for x in loads:
-                if x not in copies and _is_crossed(x, variables):
+                if x not in copies and x.dtype.itemsize <= widest and _is_crossed(x, variables):
                     slot = new_slot(x.dtype, product(map(extent, variables)))
                     store = e.Store(x.dtype, (x,), (offset_of(*place),), tag=slot)
                     copies[x] = Nest(variables, (store,))
