@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from fusile.dims import Shape, Size, Symbol, product
 from fusile.dims.expression import calls_in
+from fusile.fusion.bundles import Bundle, in_bundles
 from fusile.fusion.expressions import cost_of, extent, open_guards, variables_of
 from fusile.fusion.groups import (
     Group,
@@ -64,9 +65,13 @@ class Grouping:
         self.kinds = {node: kind_of(node) for node in graph.nodes}
         self.cones = self._measure_cones(graph)
         self.innermost = innermost_axes(graph)
-        for node in reversed(graph.nodes):
+        order, bundles = in_bundles(graph.nodes, lambda x: self.kinds[x] is Kind.FUSED, tuning)
+        for node in reversed(order):
             if node.primitive is p.result:
                 self.stored.add(node.inputs[0])
+            elif node in bundles:
+                if node is bundles[node][-1]:
+                    self._place_bundle(bundles[node])
             elif node.primitive not in (p.input_, p.constant) and (
                 node in self.stored or self.uses[node]
             ):
@@ -134,6 +139,22 @@ class Grouping:
         else:
             for use, paths in self.uses[node].items():
                 self._inline(node, use, paths)
+
+    def _place_bundle(self, bundle: Bundle) -> None:
+        """Store reductions in one group, unless they all fit into the same consumer."""
+        needed = [node for node in reversed(bundle) if node in self.stored or self.uses[node]]
+        uses = {use for node in needed for use in self.uses[node]}
+        if len(needed) < 2 or (
+            len(uses) == 1
+            and all(node not in self.stored and self._is_worth_inlining(node) for node in needed)
+        ):
+            for node in needed:
+                self._place(node)
+            return
+        group = self._new_group("plain", needed[0], needed[0].spec.shape)
+        for node in needed:
+            group.members[node] = group.position
+            self._inline(node, Use(group, group.position), {group.variables})
 
     def _place_template(self, node: Node) -> None:
         arrays = node.inputs[:3] if node.primitive is p.attention else node.inputs
