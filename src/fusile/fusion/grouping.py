@@ -258,11 +258,9 @@ class Grouping:
         if latest and latest is not first and self._reduces_rows_of(node, latest):
             return latest, latest.position[: node.spec.ndim]
         group = self._new_group("plain", node, node.spec.shape)
-        inner = [
-            v
-            for axis in normalized_axes(node, self.tuning)
-            for v in variables_of(group.position[axis])
-        ]
+        crossed = self.innermost.get(node) if node in self.row_major else None
+        axes = normalized_axes(node, crossed, self.tuning)
+        inner = [v for axis in axes for v in variables_of(group.position[axis])]
         group.variables = (*(v for v in group.variables if v not in inner), *inner)
         return group, group.position
 

@@ -115,10 +115,11 @@ def reduced_position(node: Node, use: Use, paths: set[Path]) -> tuple[Path, Posi
     return tuple(binds), tuple(position)
 
 
-def normalized_axes(root: Node, tuning: Tuning) -> Sequence[int]:
+def normalized_axes(root: Node, crossed: int | None, tuning: Tuning) -> Sequence[int]:
     """Short outer axes that are reduced and broadcast back, as in a softmax over channels.
 
-    With their loops innermost, the passes over them share one kernel and stay in the cache.
+    With their loops innermost, the passes over them share one kernel and stay in the cache. But
+    if the input lies along the axis ``crossed`` and the result may not, its stores need tiles.
     """
     shape, pending = root.spec.shape, deque([root])
     for _ in range(32):
@@ -129,7 +130,8 @@ def normalized_axes(root: Node, tuning: Tuning) -> Sequence[int]:
             axes = sorted(node.params["axes"])
             length = tuning.known(product(shape[axis] for axis in axes)) or 1 << 30
             width = tuning.known(product(shape[max(axes, default=0) + 1 :])) or 1 << 30
-            return axes if length <= 2 * SHORT_ROW and width > UNROLLABLE else ()
+            longest = UNROLLABLE if crossed in axes else 2 * SHORT_ROW
+            return axes if length <= longest and width > UNROLLABLE else ()
         if node.primitive.family == "elementwise" or node.primitive in (p.broadcast, p.reshape):
             pending += node.inputs
     return ()

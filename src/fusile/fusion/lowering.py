@@ -170,11 +170,9 @@ class Lowering:
     def _lower_plain(self, group: Group) -> None:
         members = list(group.members.items())
         values = self._expressions([(node, Use(group, position)) for node, position in members])
-        may_reorder = all(
-            node not in self.grouping.row_major and position == group.position
-            for node, position in members
-        )
-        order = _layout_of_loads(values, group) if may_reorder else None
+        whole = [node for node, position in members if position == group.position]
+        may_reorder = self.grouping.row_major.isdisjoint(whole)
+        order = _layout_of_loads(values, group, len(whole) < len(members)) if may_reorder else None
         stores = []
         for (node, position), value in zip(members, values):
             path = path_of(position, group)
@@ -182,7 +180,7 @@ class Lowering:
             assert product(map(e.extent, path)) == product(node.spec.shape), (
                 "a part would not be stored"
             )
-            self.placements[node] = Placement.dense(node, order)
+            self.placements[node] = Placement.dense(node, order if node in whole else None)
             stores.append(_store(self.placements[node], position, value))
         self._add_loop(_in_order(group, order), stores)
 
@@ -327,7 +325,9 @@ def _in_order(group: Group, order: Sequence[int] | None) -> list[Symbol]:
     return [variable for axis in order for variable in e.variables_of(group.position[axis])]
 
 
-def _layout_of_loads(values: Sequence[Expr], group: Group) -> list[int] | None:
+def _layout_of_loads(
+    values: Sequence[Expr], group: Group, keeps_loops: bool = False
+) -> list[int] | None:
     """The order in which the axes lie in the first full-size array that is read, if any.
 
     Storing in that order keeps a chain of convolutions channels-last without any transposes.
@@ -335,16 +335,21 @@ def _layout_of_loads(values: Sequence[Expr], group: Group) -> list[int] | None:
     if len(group.variables) < 2:
         return None
     found = e.walk(values)
-    if any(isinstance(x, e.Reduce) and not x.free.issuperset(group.variables) for x in found):
-        return None
+    # A reduction in an outer loop needs the loops as they are.
+    keeps_loops |= any(
+        isinstance(x, e.Reduce) and not x.free >= set(group.variables) for x in found
+    )
+    variables = loop_over(group.shape)[0]
     for x in sorted((x for x in found if type(x) is Load), key=lambda x: bool(x.binds)):
         # A list of indices lies as the axis that it picks from.
         picked = {symbol: v.dim for symbol, y in zip(x.binds, x.operands) for v in y.free}
         is_listed = all(len(y.free) == 1 for y in x.operands[: len(x.binds)])
-        parts = strides_in(substitute(x.sizes[0], picked), group.variables) if is_listed else None
+        parts = strides_in(substitute(x.sizes[0], picked), variables) if is_listed else None
         if parts and 0 not in parts[0]:
             strides = iter(abs(estimate(stride)) for stride in parts[0])
             keys = [float("inf") if size == 1 else next(strides) for size in group.shape]
             order = sorted(range(len(keys)), key=lambda axis: -keys[axis])
-            return None if _in_order(group, order) == list(loop_over(group.shape)[0]) else order
+            loops = tuple(_in_order(group, order))
+            is_possible = loops == group.variables or not keeps_loops
+            return order if is_possible and loops != variables else None
     return None
