@@ -75,26 +75,26 @@ def cross_entropy(
         )
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"cross_entropy: {label_smoothing=} must lie between 0 and 1")
-    surprise = -fx.log_softmax(fx.moveaxis(logits, axis, -1), axis=-1)
-    classes = surprise.shape[-1]
+    surprise, classes = -fx.log_softmax(logits, axis=axis), logits.shape[axis]
     if weight is not None:
         weight = cast(as_array(weight), logits.dtype)
         if weight.shape != (classes,):
             raise ValueError(
                 f"cross_entropy: weight needs the shape ({classes},), not {weight.shape}"
             )
-        surprise = surprise * weight
+        surprise = surprise * weight[(..., *[None] * (logits.ndim - 1 - axis))]
     if are_indices:
         targets = cast(targets, fx.int64)
         counted = targets != ignore_index
         # Any other negative index is moved out of range, or it would count from the end.
         indices = fx.where(counted, fx.where(targets < 0, targets - classes, targets), 0)
-        losses = fx.take_along_axis(surprise, indices[..., None], axis=-1)[..., 0]
+        picked = fx.take_along_axis(surprise, fx.expand_dims(indices, axis=axis), axis=axis)
+        losses = fx.squeeze(picked, axis=axis)
     else:
-        shares = cast(fx.moveaxis(targets, axis, -1), logits.dtype)
-        losses = (shares * fx.where(shares == 0, 0, surprise)).sum(axis=-1)
+        shares = cast(targets, logits.dtype)
+        losses = (shares * fx.where(shares == 0, 0, surprise)).sum(axis=axis)
     if label_smoothing:
-        losses = (1 - label_smoothing) * losses + label_smoothing * surprise.mean(axis=-1)
+        losses = (1 - label_smoothing) * losses + label_smoothing * surprise.mean(axis=axis)
     if not are_indices:
         return _reduced(losses, reduction)
     losses = fx.where(counted, losses, 0)

@@ -26,19 +26,24 @@ def _is_movable(node: Node) -> bool:
 
 
 def pick_early(graph: Graph, may_expand: Callable[[Node], bool]) -> Graph:
-    """Move each gather of few elements ahead of the elementwise work that only it reads."""
+    """Move each gather of few elements ahead of elementwise work that it would have stored."""
     gathers = [node for node in graph.nodes if node.primitive is p.gather]
     if not any(node.inputs[0].primitive.family == "elementwise" for node in gathers):
         return graph
     readers = Counter([*graph.outputs, *(x for node in graph.nodes for x in set(node.inputs))])
 
-    def is_private(node: Node) -> bool:
-        is_elementwise = node.primitive.family == "elementwise"
-        return is_elementwise and readers[node] == 1 and _is_movable(node) and may_expand(node)
+    def is_spared(node: Node) -> bool:
+        """Whether picking from a node's operands is likely to save storing it."""
+        if node.primitive.family != "elementwise" or not (_is_movable(node) and may_expand(node)):
+            return False
+        # Its other reader can compute it on the way, from an array that is there anyway.
+        arrays = [x for x in node.inputs if x.primitive not in (p.broadcast, p.full)]
+        is_on_the_way = readers[node] == 2 and len(arrays) == 1 and readers[arrays[0]] > 1
+        return readers[node] == 1 or (is_on_the_way and node not in graph.outputs)
 
     def replace(node: Node, inputs: list[Node]) -> Node | None:
         def picked(old: Node, new: Node, steps: int) -> Node:
-            if not steps or not is_private(old):
+            if not steps or not is_spared(old):
                 return Node(p.gather, (new, *inputs[1:]), node.params, None, node.source)
             operands = [picked(x, y, steps - 1) for x, y in zip(old.inputs, new.inputs)]
             return Node(new.primitive, operands, new.params, None, new.source)

@@ -10,6 +10,7 @@ from fusile.backends.cpu.program import CompiledProgram
 from fusile.backends.cpu.target import host_target
 from fusile.fusion.groups import Kind
 from fusile.fusion.loops import Tuning
+from fusile.fusion.one_hot import expand_one_hot
 from fusile.fusion.plan import fuse
 from fusile.ir import Graph, Node
 from fusile.ir import primitives as p
@@ -60,7 +61,7 @@ def _compile(backend: CpuBackend, graph: Graph, options: Options) -> CompiledPro
         return None if is_builtin(node.primitive, rule_of(node)) else rule_of(node)
 
     tuning = Tuning(host_target().vector_bytes, options.specialize)
-    graph = pick_early(graph, backend.may_expand)
+    graph = pick_early(expand_one_hot(graph, backend.may_expand), backend.may_expand)
     graph = expand_searches(graph) if options.specialize else graph
     if any(map(is_template, graph.nodes)):
         graph = expand_contractions(recognize_attention(graph, is_template), is_template)
