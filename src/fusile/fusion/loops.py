@@ -141,7 +141,9 @@ def order_reductions(nest: Nest) -> Nest:
             return None
         inside = e.walk(operands)
         loads = (y for y in inside if type(y) is Load and y.free.issuperset(x.binds))
-        strides = next(filter(None, (strides_in(y.sizes[0], x.binds) for y in loads)), None)
+        layouts = filter(None, (strides_in(y.sizes[0], x.binds) for y in loads))
+        # A load may have a variable in its guards only, as the one row that a roll brings round.
+        strides = next((layout for layout in layouts if 0 not in layout[0]), None)
         if strides is None or any(
             isinstance(y, e.Reduce) and not y.free.isdisjoint(x.binds) for y in inside
         ):
