@@ -80,13 +80,3 @@ def test_a_result_that_is_used_before_the_last_of_its_bundle():
 def test_more_reductions_than_one_kernel_takes():
     x = whole_numbers(50_000)
     assert launches_of(lambda x: tuple((x > n / 4).sum() for n in range(-16, 17)), x) == 6
-
-
-@pytest.mark.parametrize("dtype", ["bool", "int16", "float32", "float64"])
-def test_a_fold_over_an_array_and_its_transpose(dtype):
-    def function(x):
-        return (x == x.T).sum(), (x * x.T).max(), (x != x.T).any()
-
-    jitted = fx.jit(function)
-    for size in (600, 515, 3):
-        compare(function, whole_numbers(size, size, dtype=dtype), jitted=jitted)

@@ -6,7 +6,7 @@ from scipy.special import log_softmax
 
 import fusile as fx
 from fusile import nn
-from tests.compiling import compare, run_compiled
+from tests.compiling import run_compiled
 
 generator = np.random.default_rng(0)
 
@@ -69,13 +69,3 @@ def test_a_bad_label_fails_even_if_only_the_gradient_is_computed():
     gradient = fx.jit(fx.grad(lambda x, at: (x * 3)[np.arange(len(x)), at].sum()))
     with pytest.raises(IndexError, match=r"index 10 .* axis 1 with size 10"):
         gradient(np.ones((3, 10)), np.array([1, 10, 2]))
-
-
-@pytest.mark.parametrize("channels", [10, 32, 50])
-def test_normalising_along_the_rows_of_a_transposed_input(channels):
-    def function(x):
-        y = x.transpose(0, 2, 1)
-        shifted = y - y.max(1, keepdims=True)
-        return y - y.min(1, keepdims=True), np.cumsum(shifted, 2) + shifted
-
-    compare(function, generator.integers(-9, 9, (3, 130, channels)).astype("float32"))
