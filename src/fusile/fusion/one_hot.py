@@ -11,17 +11,17 @@ from collections.abc import Callable
 from fusile.fusion.expressions import extent
 from fusile.fusion.indices import loop_over
 from fusile.fusion.known_indices import known_index
-from fusile.fusion.loops import SHORT_ROW, UNROLLABLE
+from fusile.fusion.loops import SHORT_ROW, UNROLLABLE, Tuning
 from fusile.ir import Graph, Node, dtypes, rewrite
 from fusile.ir import primitives as p
 from fusile.passes.terms import Term
 
 
-def expand_one_hot(graph: Graph, may_expand: Callable[[Node], bool]) -> Graph:
+def expand_one_hot(graph: Graph, may_expand: Callable[[Node], bool], tuning: Tuning) -> Graph:
     """The graph with a selection in place of each such scatter."""
     # A result must be stored anyway, and zeros are the quickest to store.
     inner = (x for x in graph.nodes if x.primitive is p.scatter and x not in graph.outputs)
-    axes = {x: axis for x in inner if may_expand(x) and (axis := _hot_axis(x)) is not None}
+    axes = {x: n for x in inner if may_expand(x) and (n := _hot_axis(x, tuning)) is not None}
 
     def replace(node: Node, inputs: list[Node]) -> Node | None:
         return _selection(node, inputs, axes[node]) if node in axes else None
@@ -29,7 +29,7 @@ def expand_one_hot(graph: Graph, may_expand: Callable[[Node], bool]) -> Graph:
     return rewrite(graph, replace) if axes else graph
 
 
-def _hot_axis(scatter: Node) -> int | None:
+def _hot_axis(scatter: Node, tuning: Tuning) -> int | None:
     """The one axis that has real indices, if the others just count off all their places in turn."""
     (base, _, *indices), shape = scatter.inputs, scatter.spec.shape
     # An array that is in memory already is better updated in place.
@@ -43,7 +43,7 @@ def _hot_axis(scatter: Node) -> int | None:
     if places.count(None) != 1:
         return None
     # Such rows are too long to unroll, and too short to hide the work on each one's index.
-    if places[-1] is None and shape[-1] in range(UNROLLABLE + 1, SHORT_ROW + 1):
+    if places[-1] is None and UNROLLABLE < (tuning.known(shape[-1]) or 0) <= SHORT_ROW:
         return None
     rows = [(x, size) for x, size in zip(places, shape) if x is not None and size != 1]
     return places.index(None) if rows == [(v.dim, extent(v)) for v in variables] else None

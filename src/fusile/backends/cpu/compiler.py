@@ -61,7 +61,7 @@ def _compile(backend: CpuBackend, graph: Graph, options: Options) -> CompiledPro
         return None if is_builtin(node.primitive, rule_of(node)) else rule_of(node)
 
     tuning = Tuning(host_target().vector_bytes, options.specialize)
-    graph = pick_early(expand_one_hot(graph, backend.may_expand), backend.may_expand)
+    graph = pick_early(expand_one_hot(graph, backend.may_expand, tuning), backend.may_expand)
     graph = expand_searches(graph) if options.specialize else graph
     if any(map(is_template, graph.nodes)):
         graph = expand_contractions(recognize_attention(graph, is_template), is_template)
