@@ -103,8 +103,11 @@ def _pack_view(
         return _pack(view.reshape(matrices).swapaxes(1, 2), arithmetic, width)
     # Filters lie by channel, and are read by tap. Once they are packed, whole rows trade places.
     panels = _pack(filters.reshape(matrices).swapaxes(1, 2), arithmetic, width)
-    for panel in panels.reshape(-1, view.shape[-1], matrices[2] // view.shape[-1], width):
+
+    def trade(panel: np.ndarray) -> None:
         panel.reshape(-1)[:] = panel.swapaxes(0, 1).reshape(-1)
+
+    on_threads(trade, panels.reshape(-1, view.shape[-1], matrices[2] // view.shape[-1], width))
     return panels
 
 
