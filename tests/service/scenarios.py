@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import resource
 import signal
+import sys
 import threading
 import time
 
@@ -72,6 +73,20 @@ def fork_while_compiling():
     for thread in others:
         thread.join()
     assert results and all(results)
+
+
+def first_imports_keep_forks_out():
+    """A child forked in the middle of an import would wait for that module for ever."""
+    is_locked = {}
+
+    class Watcher:
+        def find_spec(self, name, path, target=None):
+            is_locked[name] = any(lock._is_owned() for lock in locks._locks)
+
+    sys.meta_path.insert(0, Watcher())
+    assert is_right()
+    assert (np.asarray(fx.asarray(ROWS).max(axis=0) + 1) == 7).all()
+    assert is_locked and all(is_locked.values()), is_locked
 
 
 def fork_among_nested_locks():

@@ -21,6 +21,10 @@ def test_a_fork_in_the_middle_of_a_compile_works_on_both_sides(tmp_path):
     run(SCENARIOS, "fork_while_compiling()", FUSILE_CACHE_DIR=tmp_path, PYTHONWARNINGS="ignore")
 
 
+def test_no_fork_can_land_in_the_imports_of_a_first_call():
+    run(SCENARIOS, "first_imports_keep_forks_out()")
+
+
 def test_a_fork_gets_its_turn_among_busy_threads():
     run(SCENARIOS, "fork_among_nested_locks()", PYTHONWARNINGS="ignore")
 

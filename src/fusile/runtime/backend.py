@@ -13,6 +13,7 @@ import numpy as np
 from fusile.dims import Symbol
 from fusile.ir import DType, Graph, Primitive
 from fusile.runtime.dispatch import Rule, find_rule
+from fusile.runtime.locks import fork_safe_import
 
 # Takes dense arrays. Gives dense arrays that share no memory with anything but a donated input.
 Runner = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
@@ -79,9 +80,9 @@ class Backend:
 
     def program(self, graph: Graph, options: Options = Options()) -> Program:  # noqa: B008
         """A program for any graph."""
-        from fusile.runtime.stages import Stages
-
-        return Stages(self, graph, options) if graph.sizes else self.compile(graph, options)
+        if not graph.sizes:
+            return self.compile(graph, options)
+        return fork_safe_import("fusile.runtime.stages").Stages(self, graph, options)
 
 
 BACKENDS: dict[str, Backend] = {}
