@@ -6,6 +6,13 @@ import fusile as fx
 from fusile.backends.cpu import kernels
 from fusile.runtime.checking import checking
 
+_generator = np.random.default_rng(0)
+
+
+def whole_numbers(*shape, dtype="float32"):
+    """Small random ones, whose sums are exact in any order."""
+    return _generator.integers(-4, 5, shape).astype(dtype)
+
 
 def run_compiled(function, *arguments, jitted=None):
     """A function's results from kernels alone, between guard pages."""

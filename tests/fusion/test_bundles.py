@@ -4,13 +4,9 @@ import numpy as np
 import pytest
 
 import fusile as fx
-from tests.compiling import compare, run_compiled
+from tests.compiling import compare, run_compiled, whole_numbers
 
 generator = np.random.default_rng(0)
-
-
-def whole_numbers(*shape, dtype="float32"):
-    return generator.integers(-4, 5, shape).astype(dtype)
 
 
 def launches_of(function, *arguments):

@@ -5,14 +5,7 @@ import pytest
 
 import fusile as fx
 from fusile.fusion import expressions, kernels
-from tests.compiling import compare
-
-generator = np.random.default_rng(0)
-
-
-def whole_numbers(*shape, dtype="float32"):
-    return generator.integers(-4, 5, shape).astype(dtype)
-
+from tests.compiling import compare, whole_numbers
 
 FUNCTIONS = {
     "scan_along": lambda x, y: np.cumsum(x.T, 2, dtype=x.dtype),

@@ -5,14 +5,10 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import fusile as fx
-from tests.compiling import run_compiled
+from tests.compiling import run_compiled, whole_numbers
 from tests.transforms.checks import check_derivatives
 
 generator = np.random.default_rng(0)
-
-
-def whole_numbers(*shape):
-    return generator.integers(-4, 5, shape).astype("float32")
 
 
 def scattered(x, view, cotangent):

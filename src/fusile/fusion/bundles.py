@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from fusile.dims import product
+from fusile.fusion.groups import reduced_axes
 from fusile.fusion.loops import FEW_ROWS, Tuning
 from fusile.ir import Node
 from fusile.ir import primitives as p
@@ -46,17 +47,12 @@ def in_bundles(
     return order, found
 
 
-def _axes(reduction: Node) -> tuple[int, ...]:
-    params = reduction.params
-    return tuple(sorted(params["axes"])) if reduction.primitive is p.reduce else (params["axis"],)
-
-
 def _is_long(node: Node, tuning: Tuning) -> bool:
     """Whether a node is a long reduction, other than along many rows, which stay in the cache."""
     # A product keeps its order, and would keep the others from being cut into chunks.
     if node.primitive not in (p.reduce, p.arg_reduce) or node.params["operator"] == "multiply":
         return False
-    shape, axes = node.inputs[0].spec.shape, _axes(node)
+    shape, axes = node.inputs[0].spec.shape, reduced_axes(node)
     length = tuning.known(product(shape[axis] for axis in axes))
     rows = tuning.known(product(node.spec.shape))
     is_along_rows = axes == tuple(range(node.spec.ndim, len(shape)))
@@ -83,7 +79,7 @@ def _bundles(reductions: list[Node], levels: dict[Node, int]) -> list[Bundle]:
 
     readers: dict[object, dict[Node, Node]] = {}
     for node in reductions:
-        way = (levels[node], node.inputs[0].spec.shape, _axes(node))
+        way = (levels[node], node.inputs[0].spec.shape, reduced_axes(node))
         for other in _others_reading(node, readers.setdefault(way, {})):
             leaders[leader_of(other)] = leader_of(node)
     families: dict[Node, Bundle] = {}

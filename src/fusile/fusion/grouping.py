@@ -26,6 +26,7 @@ from fusile.fusion.groups import (
     normalized_axes,
     path_of,
     pieces,
+    reduced_axes,
     reduced_position,
 )
 from fusile.fusion.indices import (
@@ -313,8 +314,7 @@ class Grouping:
         if node.primitive not in _REDUCTIONS or group.role != "plain" or node in group.gathers:
             return False
         [x], rank = node.inputs, node.spec.ndim
-        axes = node.params.get("axes", (node.params.get("axis"),))
-        trailing = sorted(axes) == list(range(rank, x.spec.ndim)) and node.spec.size != 1
+        trailing = reduced_axes(node) == tuple(range(rank, x.spec.ndim)) and node.spec.size != 1
         # A leading slice is needed at the same position as the whole array.
         is_walked = group.shape == x.spec.shape and Use(group, group.position) in self.uses[x]
         by_rows = is_walked and is_outermost(path_of(group.position[:rank], group), group)

@@ -94,12 +94,18 @@ def needed_prefix(use: Use, path: Path) -> Path | None:
     return None if idle else path[:depth]
 
 
+def reduced_axes(reduction: Node) -> tuple[int, ...]:
+    """The axes that a ``reduce`` or an ``arg_reduce`` folds, in rising order."""
+    params = reduction.params
+    return tuple(sorted(params["axes"])) if reduction.primitive is p.reduce else (params["axis"],)
+
+
 def reduced_position(node: Node, use: Use, paths: set[Path]) -> tuple[Path, Position]:
     """Variables for the reduced axes. Reusing the group's own lets passes share their work."""
     known = use.group.known_variables
     taken = {variable for path in paths for variable in needed_prefix(use, path) or ()}
     taken.update(variable for index in use.position for variable in variables_of(index))
-    axes = node.params["axes"] if node.primitive is p.reduce else (node.params["axis"],)
+    axes = reduced_axes(node)
     kept, position, binds = iter(use.position), [], []
     for axis, size in enumerate(node.inputs[0].spec.shape):
         if axis not in axes:
@@ -127,7 +133,7 @@ def normalized_axes(root: Node, crossed: int | None, tuning: Tuning) -> Sequence
             break
         node = pending.popleft()
         if node.primitive is p.reduce and node is not root and node.inputs[0].spec.shape == shape:
-            axes = sorted(node.params["axes"])
+            axes = reduced_axes(node)
             length = tuning.known(product(shape[axis] for axis in axes)) or 1 << 30
             width = tuning.known(product(shape[max(axes, default=0) + 1 :])) or 1 << 30
             longest = UNROLLABLE if crossed in axes else 2 * SHORT_ROW

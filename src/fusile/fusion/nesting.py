@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from fusile.dims import Size, product
 from fusile.fusion.expressions import variables_of
-from fusile.fusion.groups import Group, Path, Use, is_injective, is_short, needed_prefix
+from fusile.fusion.groups import (
+    Group,
+    Path,
+    Use,
+    is_injective,
+    is_short,
+    needed_prefix,
+    reduced_axes,
+)
 from fusile.fusion.loops import SHORT, UNROLLABLE, Tuning
 from fusile.ir import Node
 from fusile.ir import primitives as p
@@ -25,8 +33,8 @@ def may_nest(node: Node, use: Use, path: Path, innermost: int | None, tuning: Tu
     if not (group.role in ("plain", "base", "piece") or is_slice) or not is_injective(use.position):
         return False
     prefix, shape = needed_prefix(use, path), node.inputs[0].spec.shape
-    axes = node.params.get("axes") or (node.params.get("axis", 0),)
-    length = tuning.known(product(shape[axis] for axis in axes if axis < len(shape)))
+    axes = reduced_axes(node)
+    length = tuning.known(product(shape[axis] for axis in axes))
     across = None
     if innermost is not None and innermost not in axes:
         across = use.position[innermost - sum(axis < innermost for axis in axes)]

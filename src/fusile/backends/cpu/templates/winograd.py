@@ -68,19 +68,14 @@ def transformed_weights(panels: np.ndarray, width: int) -> np.ndarray:
     result = buffers.allocate((4, len(panels), 4, panels.shape[3], width), panels.dtype)
     result[..., panels.shape[4] :] = 0
 
-    def write_factors(g: np.ndarray, factors: np.ndarray) -> None:
-        ends, middle = factors[0], factors[3]
-        np.multiply(np.add(g[0], g[2], out=ends), 0.5, out=ends)
-        np.multiply(g[1], 0.5, out=middle)
-        np.add(ends, middle, out=factors[1])
-        np.subtract(ends, middle, out=factors[2])
-        factors[0], factors[3] = g[0], g[2]
+    def factors(g: np.ndarray) -> list[np.ndarray]:
+        ends, middle = (g[0] + g[2]) * 0.5, g[1] * 0.5
+        return [g[0], ends + middle, ends - middle, g[2]]
 
     def transform(number: int) -> None:
-        panel = panels[number]
-        lines = np.empty((4, *panel.shape[1:]), panel.dtype)
-        write_factors(panel, lines)
-        write_factors(lines.swapaxes(0, 1), result[:, number, ..., : panel.shape[3]].swapaxes(0, 1))
+        for down, line in enumerate(factors(panels[number])):
+            for across, factor in enumerate(factors(line)):
+                result[down, number, across, :, : panels.shape[4]] = factor
 
     on_threads(transform, range(len(panels)))
     return result

@@ -45,9 +45,8 @@ def suits_winograd(step: TemplateStep) -> bool:
     filters, channels, *window = weight.shape
     pixels = product(step.node.spec.shape[2:])
     return (
-        weight.buffer.data is not None
+        weight.is_constant
         and x.buffer.dtype == weight.buffer.dtype == _ARITHMETIC.total
-        and all(isinstance(size, int) for size in (*weight.shape, *weight.strides, weight.offset))
         and (window, params["groups"]) == ([3, 3], 1)
         and (*params["strides"], *params["dilations"]) == (1, 1, 1, 1)
         and min(filters, channels) >= _FEWEST_CHANNELS  # type: ignore[operator, type-var]
