@@ -20,7 +20,7 @@ from fusile.onnx.errors import ModelError, printable
 from fusile.onnx.framing import parse_without_weights
 from fusile.onnx.messages import protos
 from fusile.onnx.tensors import TensorReader
-from fusile.runtime import pool
+from fusile.runtime import pages, pool
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | protos.ModelProto"
 Listener: TypeAlias = Callable[[protos.ModelProto], None]
@@ -44,7 +44,7 @@ _OTHER_FORMATS = (
 )
 # Writers put the fields in order, so a model starts with the tag of `ir_version`.
 _FIRST_BYTE = b"\x08"
-_PIECE_BYTES = 1 << 25
+_PIECE_BYTES = 1 << 23
 
 
 def read_model(
@@ -106,6 +106,7 @@ def _read_spans(
         try:
             while not errors:
                 data, start = pieces.popleft()
+                pages.populate(data)
                 while len(data):
                     if not is_shared:
                         file.seek(start)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fusile.ir import DType
-from fusile.runtime import pool
+from fusile.runtime import pages, pool
 
 SMALLEST_POOLED = 1 << 15
 
@@ -26,6 +26,17 @@ def allocator_for(shape: tuple[int, ...], dtype: DType) -> Callable[..., np.ndar
 def allocate(shape: tuple[int, ...], dtype: DType) -> np.ndarray:
     """An uninitialised C-ordered array."""
     return allocator_for(shape, dtype)(shape, dtype)
+
+
+def allocate_lasting(shape: tuple[int, ...], dtype: DType) -> np.ndarray:
+    """The same for weights, which are written at once and then kept."""
+    if (size := math.prod(shape) * dtype.itemsize) < SMALLEST_POOLED:
+        return np.empty(shape, dtype)
+    shelf = pool.shelf_for(size, lasts=True)
+    is_fresh, array = not shelf.blocks, shelf.lend(shape, dtype)
+    if is_fresh:
+        pages.populate(array)
+    return array
 
 
 def copy_of(array: np.ndarray, dtype: DType | None = None) -> np.ndarray:

@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import itertools
 import mmap
 import sys
 
-from fusile.runtime import pool
-
-
-@functools.cache
-def _c_library() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
+from fusile.runtime import pages, pool
 
 
 @functools.cache
@@ -40,12 +34,12 @@ def unmap_llvm_pages() -> None:
     Loading the library alone touches 30 MB, much of it for other processors.
     """
     for start, size in _llvm_mappings() if sys.platform == "linux" else ():
-        _c_library().madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+        pages.advise(start, size, mmap.MADV_DONTNEED)
 
 
 def shrink() -> None:
     """Give back LLVM's pages, the pool's idle blocks, and the holes in the GNU C library's heap."""
     unmap_llvm_pages()
     pool.trim(0)
-    if sys.platform == "linux" and hasattr(_c_library(), "malloc_trim"):
-        _c_library().malloc_trim(0)
+    if sys.platform == "linux" and hasattr(pages.c_library(), "malloc_trim"):
+        pages.c_library().malloc_trim(0)

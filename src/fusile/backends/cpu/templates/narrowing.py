@@ -58,7 +58,7 @@ def narrowed(panels: np.ndarray) -> np.ndarray:
             and sample.astype(np.float16).astype(np.float32).tobytes() == sample.tobytes(),
         }
     for stored in filter(fits.get, fits):
-        narrow = buffers.allocate(panels.shape, stored)
+        narrow = buffers.allocate_lasting(panels.shape, stored)
         loses = routine(narrow_module, stored).function("routine", 3, ctypes.c_int64)
         if not loses(narrow.ctypes.data, panels.ctypes.data, panels.size):
             return narrow

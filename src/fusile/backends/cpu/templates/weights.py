@@ -20,7 +20,7 @@ _packed: dict[tuple[Any, ...], Literal] = {}
 # Smaller weights are not worth narrowing, nor rebuilding when something asks for the originals.
 _LARGE_BYTES = 1 << 16
 # So much of the originals' memory is kept for the next panels, which then need no new pages.
-_REUSED_BYTES = 4 << 20
+_REUSED_BYTES = 16 << 20
 _BYTES_FOR_A_THREAD = 1 << 19
 
 
@@ -117,7 +117,8 @@ def _pack(matrices: np.ndarray, arithmetic: Arithmetic, width: int) -> np.ndarra
     if length % depth:
         matrices = np.pad(matrices, ((0, 0), (0, -length % depth), (0, 0)))
     words, whole = -(-length // depth), columns // width
-    panels = buffers.allocate((batch, -(-columns // width), words, width, depth), arithmetic.right)
+    shape = (batch, -(-columns // width), words, width, depth)
+    panels = buffers.allocate_lasting(shape, arithmetic.right)
     grouped = matrices.reshape(batch, words, depth, columns)
     front = grouped[..., : whole * width].reshape(batch, words, depth, whole, width)
     if depth == 1 and matrices.dtype == panels.dtype and matrices.strides[1] == panels.itemsize:

@@ -65,7 +65,7 @@ class Winograd(NamedTuple):
 
 def transformed_weights(panels: np.ndarray, width: int) -> np.ndarray:
     """From ``[panel, 3, 3, channel, column]``, ``[product down, panel, product across, ...]``."""
-    result = buffers.allocate((4, len(panels), 4, panels.shape[3], width), panels.dtype)
+    result = buffers.allocate_lasting((4, len(panels), 4, panels.shape[3], width), panels.dtype)
     result[..., panels.shape[4] :] = 0
 
     def factors(g: np.ndarray) -> list[np.ndarray]:
