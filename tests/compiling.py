@@ -37,5 +37,19 @@ def constructions_of(kind, monkeypatch):
     """A list that grows whenever a kernel is written with an instance of this class."""
     made, original = [], kind.__init__
     monkeypatch.setattr(kind, "__init__", lambda *x: (made.append(x), original(*x))[1])
-    kernels._compiled.cache_clear()
+    forget_kernels()
     return made
+
+
+def planned_calls(monkeypatch):
+    """A list that grows by each call of a fused kernel that is planned."""
+    calls, original = [], kernels._form_of
+    monkeypatch.setattr(kernels, "_form_of", lambda x: (calls.append(x), original(x))[1])
+    forget_kernels()
+    return calls
+
+
+def forget_kernels():
+    """Have each kernel planned and written again, as after a change to the compiler."""
+    kernels._forms_for.cache_clear()
+    kernels._written.cache_clear()

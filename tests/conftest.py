@@ -13,6 +13,10 @@ os.environ.setdefault(
 os.environ.setdefault("SCIPY_ARRAY_API", "1")
 
 import fusile as fx
+from fusile.backends.cpu import sources
+
+# Tests watch and alter how kernels are written, so IR from other processes is not for them.
+sources.fingerprint = lambda: None
 
 if os.environ.get("FUSILE_TESTS_OTHER_VENDOR"):
     import llvmlite.binding as llvm

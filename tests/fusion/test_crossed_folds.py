@@ -5,7 +5,7 @@ import pytest
 
 import fusile as fx
 from fusile.fusion import expressions, kernels
-from tests.compiling import compare, whole_numbers
+from tests.compiling import compare, forget_kernels, whole_numbers
 
 FUNCTIONS = {
     "scan_along": lambda x, y: np.cumsum(x.T, 2, dtype=x.dtype),
@@ -36,7 +36,7 @@ def test_only_a_large_operand_is_copied_first(shape, launches):
 def test_a_sum_over_rolled_rows_runs_along_them(monkeypatch):
     nests, original = [], kernels.choose_vectors
     monkeypatch.setattr(kernels, "choose_vectors", lambda *x: nests.extend(x[0]) or original(*x))
-    kernels.kernels_for.cache_clear()
+    forget_kernels()
     compare(lambda x: (np.roll(x, 1, 1) * x).sum((1, 2)), whole_numbers(32, 100, 300))
     folds = [x for x in expressions.walk(nests[0].stores) if type(x) is expressions.Reduce]
     assert [x.binds[-1].limit for x in folds] == [300]

@@ -5,7 +5,7 @@ import pytest
 
 import fusile as fx
 from fusile.backends.cpu import kernels, memory
-from tests.compiling import compare
+from tests.compiling import compare, forget_kernels
 
 generator = np.random.default_rng(0)
 
@@ -57,7 +57,7 @@ def test_rows_are_not_gathered(name, monkeypatch):
     monkeypatch.setattr(
         kernels, "kernel_module", lambda *x: (write(*x), written.append(len(gathered)))[0]
     )
-    kernels._compiled.cache_clear()
+    forget_kernels()
     compare((PERIODS | EDGES)[name], generator.standard_normal((530, 141), np.float32))
     # A later kernel may gather the few columns that are left over.
     assert written[0] == 0

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import fusile as fx
-from fusile.backends.cpu import program
-from tests.compiling import compare
+from tests.compiling import compare, planned_calls
 
 generator = np.random.default_rng(0)
 ROWS, COLUMNS = 300, 37
@@ -14,8 +13,7 @@ ROWS, COLUMNS = 300, 37
 @pytest.fixture
 def scatters(monkeypatch):
     """The kernels that are written for stores through an index."""
-    found, original = [], program.launch_kernel
-    monkeypatch.setattr(program, "launch_kernel", lambda *x: (found.append(x[0]), original(*x))[1])
+    found = planned_calls(monkeypatch)
     return lambda: [x.kernel for x in found if any(store.binds for store in x.kernel.nest.stores)]
 
 

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 
+from fusile.backends.cpu import sources
 from fusile.fusion import kernels
 from tests.fuzz.comparison import script
 from tests.fuzz.generator import generate
@@ -29,6 +30,7 @@ def main():
     options = parser.parse_args()
     if options.streaming:
         kernels._STREAMING_WORK = 1
+        sources.fingerprint = lambda: None  # This is not the compiler that other processes run.
     start, seed, passed, failures = time.monotonic(), options.seed, 0, 0
     with tempfile.TemporaryDirectory() as folder, Supervisor() as supervisor:
         os.environ.setdefault("FUSILE_CACHE_DIR", folder)

@@ -1,13 +1,15 @@
 """The buffer pool, and the bounded cache."""
 
 import itertools
+import mmap
+import sys
 import weakref
 
 import numpy as np
 import pytest
 
 import fusile as fx
-from fusile.runtime import buffers, pool
+from fusile.runtime import buffers, pages, pool
 from fusile.runtime.caches import Cache
 
 SHAPE = (1237, 101)
@@ -85,3 +87,23 @@ def test_a_cache_drops_what_was_used_longest_ago():
     cache.get("a")
     cache.put("d", "D")
     assert [cache.get(key) for key in "abcd"] == ["A", None, "C", "D"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="asks Linux for pages")
+@pytest.mark.parametrize("is_slow", [False, True])
+def test_populating_memory_keeps_its_data_and_turns_from_slow_huge_pages(is_slow, monkeypatch):
+    advice, advise = [], pages.advise
+    monkeypatch.setattr(pages, "advise", lambda *x: (advice.append(x), advise(*x)))
+    monkeypatch.setattr(pages, "_SLOW_SECONDS", -1 if is_slow else 99)
+    monkeypatch.setattr(pages, "_PAUSE_SECONDS", 99)
+    monkeypatch.setattr(pages._HugePages, "slow_until", 0.0)
+    whole = np.zeros(9 << 20, np.uint8)
+    whole[::1_000_003] = 7
+    part = whole[5001:-77]
+    pages.populate(part)
+    np.testing.assert_array_equal(np.flatnonzero(whole), np.arange(0, whole.size, 1_000_003))
+    first = part.ctypes.data
+    assert all(first <= start < start + size <= first + part.size for start, size, _ in advice)
+    populated = sum(size for _, size, kind in advice if kind == pages._POPULATE)
+    assert part.size - 2 * mmap.PAGESIZE < populated <= part.size
+    assert (pages._NO_HUGE_PAGES in [kind for *_, kind in advice]) == is_slow

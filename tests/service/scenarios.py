@@ -244,12 +244,9 @@ def executable_bytes():
 
 
 def many_kernels():
-    from fusile.backends.cpu import kernels
-
     machine._loaded.capacity = 4
     sizes = []
     for number in range(40):
         assert fx.jit(lambda x, number=number: x + number)(np.zeros(3))[0] == number
-        kernels._compiled.cache_clear()  # As if each kernel had pushed out an old one.
         sizes.append(executable_bytes())
     assert 0 < sizes[-1] <= sizes[15] + 4 * resource.getpagesize(), sizes

@@ -21,15 +21,15 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "kernels"
 
 
-def test_processes_fill_it_at_once_and_a_damaged_entry_is_rebuilt(tmp_path):
+def test_processes_fill_it_at_once_and_a_damaged_entry_is_rebuilt(tmp_path, folder):
     processes = [start(SCENARIOS, "compiles()", FUSILE_CACHE_DIR=tmp_path) for _ in range(3)]
     assert [finish(process)[::2] for process in processes] == [(0, "")] * 3
     assert compiles(tmp_path) == 0
-    whole = {entry: entry.read_bytes() for entry in (tmp_path / "kernels").iterdir()}
+    whole = {entry: entry.read_bytes() for entry in folder.iterdir()}
     for entry, content in whole.items():
         entry.write_bytes(content[:200] + bytes(100) + content[300:])
     assert compiles(tmp_path) > 0
-    assert all(disk_cache.load(x.name) is None or x.read_bytes() == whole[x] for x in whole)
+    assert all(disk_cache.load(entry.name) for entry in whole)
     assert compiles(tmp_path) == 0
 
 

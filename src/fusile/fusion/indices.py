@@ -47,6 +47,7 @@ def offset_of(position: Position, strides: Position) -> Size:
     return sum((index * stride for index, stride in zip(position, strides)), 0)
 
 
+@functools.lru_cache(maxsize=1024)
 def unflatten(flat: Size, shape: Shape) -> Position:
     """The position of the element that is ``flat`` from the start in row-major order."""
     # Remainders are written as differences, so that they cancel when flattened again.

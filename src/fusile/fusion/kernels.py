@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -90,7 +89,6 @@ def abstract(nest: Nest) -> tuple[Nest, list[Buffer], list[Failure]]:
     )
 
 
-@functools.lru_cache(maxsize=512)
 def kernels_for(
     nest: Nest, slots: int, tuning: Tuning
 ) -> tuple[list[KernelCall], list[tuple[DType, Size]]]:
@@ -143,7 +141,6 @@ def _kernels(
     return calls
 
 
-@functools.lru_cache(maxsize=512)
 def epilogue_kernel(nest: Nest, tuning: Tuning) -> KernelCall:
     """The kernel for an abstract epilogue. Its template chooses the ranges of its loops."""
     return _parameterized(

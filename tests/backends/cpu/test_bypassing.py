@@ -7,6 +7,7 @@ import fusile as fx
 from fusile.backends.cpu import bypassing, kernels
 from fusile.backends.cpu.target import host_target
 from fusile.runtime.checking import checking
+from tests.compiling import forget_kernels
 
 pytestmark = pytest.mark.skipif(
     not host_target().is_x86 or host_target().vector_bytes < 32, reason="needs AVX2"
@@ -27,9 +28,9 @@ FUNCTIONS = {
 def always(monkeypatch):
     monkeypatch.setattr(kernels, "host_target", lambda: host_target()._replace(is_amd=True))
     monkeypatch.setattr(bypassing, "least_bytes", lambda threads: 1)
-    kernels._compiled.cache_clear()
+    forget_kernels()
     yield
-    kernels._compiled.cache_clear()
+    forget_kernels()
 
 
 def bypasses(jitted, *arguments):

@@ -11,7 +11,7 @@ import fusile as fx
 from fusile.backends.cpu import emitting, kernels
 from fusile.backends.cpu.target import host_target, target_named
 from fusile.runtime.checking import checking
-from tests.compiling import compare
+from tests.compiling import compare, planned_calls
 
 generator = np.random.default_rng(0)
 # Around each width that a loop may take, with and without a tail.
@@ -69,11 +69,10 @@ def test_math_at_every_length(name, dtype):
 @pytest.mark.parametrize("is_amd", [False, True])
 @pytest.mark.parametrize("level", ["x86-64-v3", "x86-64-v4"])
 def test_the_registers_of_a_polynomial_take_turns(level, is_amd, monkeypatch):
-    seen, compiled = [], kernels._compiled
-    monkeypatch.setattr(kernels, "_compiled", lambda x: (seen.append(x), compiled(x))[1])
+    calls = planned_calls(monkeypatch)
     fx.jit(lambda a: polynomial(a))(uniform(1 << 16, "float32"))
     target = target_named(level)._replace(is_amd=is_amd)
-    [kernel] = seen
+    [kernel] = [call.kernel for call in calls]
     assembly = emitting.assembly(str(kernels.kernel_module(kernel, target)[0]), target)
     written = re.findall(r"v(?:add|mul)ps.*(%[yz]mm\d+)\n", assembly)
     assert len(written) >= 2 * 120

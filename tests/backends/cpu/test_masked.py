@@ -33,7 +33,7 @@ def test_idle_lanes_are_loaded_as_zeros_and_not_stored(level, dtype, lanes):
         move(function, source, loaded, lanes, known, first)
         stored.store(source.load(lanes), function.first_lanes(first.smaller(known), lanes))
     code, source, lane = (
-        machine.load(module),
+        machine.load(module.listing()),
         np.arange(1, 2 * lanes + 1, dtype=dtype),
         np.arange(lanes),
     )
@@ -70,7 +70,7 @@ def test_a_lone_narrowed_lane_is_stored_narrow(level, wide, narrow):
         function = module.function(f"store{count}of{lanes}", [wide], [narrow])
         source, stored = function.arguments
         stored.store(source.load(lanes).to(narrow), function.first_lanes(count, lanes))
-    code, source = machine.load(module), ~np.arange(136, dtype=wide)
+    code, source = machine.load(module.listing()), ~np.arange(136, dtype=wide)
     for lanes, count in cases:
         stored = np.zeros_like(source, narrow)
         code.function(f"store{count}of{lanes}", 2)(source.ctypes.data, stored.ctypes.data)

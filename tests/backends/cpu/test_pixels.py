@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import fusile as fx
-from fusile.backends.cpu import kernels
 from fusile.backends.cpu.accesses import Position
 from fusile.backends.cpu.memory import Pointer
-from tests.compiling import compare
+from tests.compiling import compare, forget_kernels
 
 generator = np.random.default_rng(0)
 FUNCTIONS = {
@@ -38,7 +37,7 @@ def test_fixed_and_open_widths(name, dtype):
 def test_the_end_of_a_row_is_not_moved_a_lane_at_a_time(dtype, monkeypatch):
     monkeypatch.setattr(Pointer, "gather", None)
     monkeypatch.setattr(Position, "_store_by_lane", None)
-    kernels._compiled.cache_clear()
+    forget_kernels()
     function = FUNCTIONS["mirrored"]
     jitted = fx.jit(function)
     for width in (28, 29, 30):

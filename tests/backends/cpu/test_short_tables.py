@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import fusile as fx
-from fusile.backends.cpu import columns, kernels
+from fusile.backends.cpu import columns
 from fusile.backends.cpu.target import host_target
-from tests.compiling import compare
+from tests.compiling import compare, forget_kernels
 
 generator = np.random.default_rng(0)
 DTYPES = ["bool", "uint8", "int16", "float16", "float32", "int64"]
@@ -19,7 +19,7 @@ def tables(monkeypatch):
     monkeypatch.setattr(
         columns, "pick_from_table", lambda *x: (found.append(x[1]), original(*x))[1]
     )
-    kernels._compiled.cache_clear()
+    forget_kernels()
     return found
 
 

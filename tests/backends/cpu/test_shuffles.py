@@ -34,7 +34,7 @@ def test_repeating_the_bytes_of_a_sum_compiles_for_avx512():
 
 @pytest.mark.parametrize("level", runnable_targets())
 def test_the_bytes_of_a_sum_are_repeated(level):
-    code = machine.load(repeated_sums(runnable_targets()[level]))
+    code = machine.load(repeated_sums(runnable_targets()[level]).listing())
     source, result = np.arange(128, dtype="uint8") * 3, np.zeros(64, "uint8")
     for times, first in REPEATS:
         code.function(f"repeat{times}from{first}", 2)(source.ctypes.data, result.ctypes.data)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fusile as fx
-from fusile.backends.cpu import machine
+from fusile.backends.cpu import emitting, machine
 from fusile.backends.cpu.target import host_target, target_named
 from fusile.backends.cpu.templates.tiles import Arithmetic, tile_module
 from fusile.runtime.backend import current_backend
@@ -43,9 +43,9 @@ def program(x, half, bytes_, at, images, filters):
 def print_undefined_symbols(level):
     """Plan and compile for another processor, with a linker that only takes notes."""
 
-    def load(module, imports=None, counts=True):
-        assert module.target == target_named(level)
-        print(*undefined_symbols(machine.object_code(module)))
+    def load(listing, imports=None, counts=True):
+        assert listing.target == target_named(level)
+        print(*undefined_symbols(emitting.object_code(listing.text, listing.target)))
         return collections.namedtuple("Code", "entry")(1)
 
     for name, module in list(sys.modules.items()):

@@ -51,7 +51,7 @@ def run(emit, *arrays, target, lanes=16):
     results = [np.empty(padded, dtype) for dtype in result_dtypes]
     buffers = [np.resize(x, padded) for x in arrays] + results
     table = np.array([x.ctypes.data for x in buffers], np.int64)
-    machine.load(module).function("kernel", 2)(table.ctypes.data, padded)
+    machine.load(module.listing()).function("kernel", 2)(table.ctypes.data, padded)
     return [x[:size] for x in results]
 
 

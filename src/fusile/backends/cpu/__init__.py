@@ -8,7 +8,7 @@ from typing import Any
 
 from fusile.backends.cpu import elementwise  # noqa: F401
 from fusile.backends.cpu.fallbacks import run_quickly
-from fusile.backends.cpu.inline import Inline, inline, is_builtin, is_compiled
+from fusile.backends.cpu.inline import BUILT_IN, Inline, inline, is_builtin, is_compiled
 from fusile.backends.numpy.register import is_built_in
 from fusile.ir import DType, Graph, Node, Primitive
 from fusile.ir import primitives as p
@@ -49,6 +49,7 @@ for _primitive in (
 ):
     rule("cpu", _primitive)(Inline())
 inline(p.barrier)(lambda x: x)
+BUILT_IN.update(primitive for name, primitive in table.rules if name == "cpu" and primitive)
 
 
 class CpuBackend(Backend):

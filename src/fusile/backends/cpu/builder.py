@@ -6,9 +6,10 @@ which would double the time to compile.
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.target import Target
@@ -33,6 +34,16 @@ class Variable(Generic[T]):
         return self.value
 
 
+class Listing(NamedTuple):
+    """A finished module: its IR, a digest of that, and the functions that it has and declares."""
+
+    text: str
+    digest: str
+    target: Target
+    functions: tuple[str, ...]
+    declarations: tuple[str, ...]
+
+
 class Module:
     """Functions and constants that are compiled together."""
 
@@ -48,6 +59,12 @@ class Module:
         """A new function. A parameter is a dtype, or a dtype in a list for a pointer to it."""
         self.functions[name] = Function(self, name, parameters, returns)
         return self.functions[name]
+
+    def listing(self) -> Listing:
+        """The module as it stands, ready to be compiled or stored."""
+        text = str(self)
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        return Listing(text, digest, self.target, tuple(self.functions), tuple(self.declarations))
 
     def __str__(self) -> str:
         declared = [text for name, text in self.declarations.items() if name not in self.functions]

@@ -9,6 +9,8 @@ from fusile.ir import Primitive, dtypes
 from fusile.runtime.dispatch import rule, table
 
 F = TypeVar("F", bound=Callable[..., Any])
+# The primitives that this backend came with a rule for. It fills them in once it is imported.
+BUILT_IN: set[Primitive] = set()
 
 
 def is_compiled(dtype: Any) -> bool:

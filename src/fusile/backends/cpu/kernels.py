@@ -12,20 +12,21 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fusile.backends.cpu import bands, bypassing, machine
-from fusile.backends.cpu.builder import Function, Module, Variable
+from fusile.backends.cpu.builder import Function, Listing, Module, Variable
 from fusile.backends.cpu.loops import Emitter
+from fusile.backends.cpu.remembering import remembered
 from fusile.backends.cpu.target import Target, host_target
 from fusile.backends.cpu.transposes import transposers_for
 from fusile.backends.cpu.vectors import Vector, select
 from fusile.backends.cpu.widths import register_bytes
 from fusile.dims import Size, Symbol, substitute
 from fusile.fusion import expressions as e
-from fusile.fusion.epilogues import TILE_STRIDE
 from fusile.fusion.expressions import Buffer, Failure
-from fusile.fusion.kernels import Kernel, KernelCall
+from fusile.fusion.kernels import Kernel, KernelCall, abstract, kernels_for
+from fusile.fusion.loops import Tuning
 from fusile.fusion.schedule import Loop, Statement
-from fusile.fusion.steps import TILE
-from fusile.ir import Node, dtypes
+from fusile.fusion.steps import LoopStep, Nest
+from fusile.ir import DType, Node, dtypes
 
 # A range of tasks should hold about this many scalar operations, to be worth handing to a thread.
 _WORK_PER_RANGE = 1 << 16
@@ -66,6 +67,21 @@ class Launch:
         """Wait for the code that the kernel calls, and fill in its addresses."""
         self.callees = [x for x in self.sizes if type(x) is machine.Code]
         self.sizes = tuple(x.entry if type(x) is machine.Code else x for x in self.sizes)
+
+
+class _Form(NamedTuple):
+    """A launch of a fused kernel, with an abstract nest's slots in place of its buffers."""
+
+    name: str
+    listing: Listing
+    slots: tuple[int, ...]
+    sizes: tuple[Size, ...]
+    configure: Callable[[tuple[int, ...], int], Configuration]
+    flops: Size
+
+
+# With the dtype and the size of each temporary that they need.
+_Forms = tuple[list[_Form], list[tuple[DType, Size]]]
 
 
 def grain_for(tasks: int, work: int, worth_sharing: int, threads: int) -> int:
@@ -134,9 +150,9 @@ def _walk_range(
 
 
 @functools.lru_cache(maxsize=1024)
-def _compiled(kernel: Kernel) -> tuple[machine.Code, Size, bool]:
+def _written(kernel: Kernel) -> tuple[Listing, Size, bool]:
     module, emitter = kernel_module(kernel, host_target())
-    return machine.load(module, transposers_for(module)), emitter.scratch_bytes, emitter.has_bands
+    return module.listing(), emitter.scratch_bytes, emitter.has_bands
 
 
 def _configure_vectors(values: tuple[int, ...], threads: int) -> Configuration:
@@ -164,12 +180,41 @@ def _configure_rows(values: tuple[int, ...], threads: int) -> Configuration:
     return Configuration(tasks, grain, work, scratch_bytes, (bypasses, *parameters))
 
 
-def launch_kernel(
-    call: KernelCall, buffers: list[Buffer], failures: list[Failure], nodes: list[Node]
-) -> Launch:
-    """The launch of a fused kernel on the buffers behind its slots."""
+def launch_kernels(step: LoopStep, tuning: Tuning) -> list[Launch]:
+    """The launches that run a fused loop nest."""
+    nest, buffers, failures = abstract(step.nest)
+    forms, temporaries = _forms_for(nest, len(buffers), tuning)
+    buffers += [Buffer(dtype, count) for dtype, count in temporaries]
+    return [
+        Launch(
+            form.name,
+            machine.load(form.listing, transposers_for(form.listing)),
+            [buffers[slot] for slot in form.slots],
+            form.sizes,
+            form.configure,
+            step.nodes,
+            form.flops,
+            failures,
+        )
+        for form in forms
+    ]
+
+
+@functools.lru_cache(maxsize=512)
+def _forms_for(nest: Nest, slots: int, tuning: Tuning) -> _Forms:
+    # Lazy code has a new nest for each size, and would flood the disk with them.
+    is_traced = tuning.specialize
+    return remembered(_plan, nest, slots, tuning) if is_traced else _plan(nest, slots, tuning)
+
+
+def _plan(nest: Nest, slots: int, tuning: Tuning) -> _Forms:
+    calls, temporaries = kernels_for(nest, slots, tuning)
+    return list(map(_form_of, calls)), temporaries
+
+
+def _form_of(call: KernelCall) -> _Form:
     kernel = call.kernel
-    code, scratch_bytes, has_bands = _compiled(kernel)
+    listing, scratch_bytes, has_bands = _written(kernel)
     named = {Symbol(f"p{index}", signed=True): size for index, size in enumerate(call.parameters)}
     sizes = (
         call.total,
@@ -196,43 +241,4 @@ def launch_kernel(
     configure = (
         _configure_bands if has_bands else _configure_vectors if in_vectors else _configure_rows
     )
-    return Launch(
-        name,
-        code,
-        [buffers[slot] for slot in call.slots],
-        sizes,
-        configure,
-        nodes,
-        call.work,
-        failures,
-    )
-
-
-def epilogue_module(kernel: Kernel, target: Target) -> Module:
-    """``epilogue(buffers, parameters, batch, row, end, column, end, tile, stride)``."""
-    module, word = Module(target), dtypes.int64
-    function = module.function("epilogue", [word], [word], *[word] * 5, [dtypes.uint8], word)
-    buffers, parameters, batch, row, row_end, column, column_end, tile, stride = function.arguments
-    emitter = Emitter(function, kernel, buffers, parameters)
-    dtype = next(x.dtype for x in e.walk(kernel.nest.stores) if x.tag is TILE)
-    emitter.bases[TILE] = tile.to(dtype) + -(row * stride + column)
-    emitter.position.values.update({TILE_STRIDE: stride, kernel.nest.variables[0]: batch})
-    statements = emitter.statements
-    for _ in range(2):  # The outermost block, and the body of the loop over batches.
-        *before, loop = statements
-        emitter.block(before)
-        assert isinstance(loop, Loop)
-        statements = loop.body
-    assert isinstance(loop, Loop)
-    with function.loop(row, row_end) as index, emitter.inside(loop.variable, index):
-        *before, columns = statements
-        emitter.block(before)
-        assert isinstance(columns, Loop)
-        emitter.loop(columns, column, column_end)
-    return module
-
-
-@functools.lru_cache(maxsize=512)
-def compiled_epilogue(kernel: Kernel) -> machine.Code:
-    """The loaded code of an epilogue."""
-    return machine.load(epilogue_module(kernel, host_target()))
+    return _Form(name, listing, call.slots, sizes, configure, call.work)

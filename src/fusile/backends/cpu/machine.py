@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fusile.backends.cpu import disk_cache, emitting
-from fusile.backends.cpu.builder import Module
+from fusile.backends.cpu.builder import Listing, Module
 from fusile.backends.cpu.emitting import llvm, lock
 from fusile.runtime.caches import Cache
 from fusile.runtime.counters import totals
@@ -30,16 +30,14 @@ class Code:
 
     _tracker: Any = None
 
-    def __init__(
-        self, module: Module, text: str, key: str, imports: Mapping[str, int | Code], counts: bool
-    ) -> None:
+    def __init__(self, listing: Listing, imports: Mapping[str, int | Code], counts: bool) -> None:
         from fusile.backends.cpu.threads import get_num_threads
 
-        self.text, self.target, self._names = text, module.target, list(module.functions)
-        self._key, self._imports, self._counts = key, imports, counts
+        self.text, self.target, self._names = listing.text, listing.target, listing.functions
+        self._key, self._imports, self._counts = _key_on_disk(listing), imports, counts
         self._addresses: dict[str, int] = {}
-        self._source: bytes | emitting.Job | None = disk_cache.load(key) or emitting.Job(
-            text, self.target, get_num_threads()
+        self._source: bytes | emitting.Job | None = disk_cache.load(self._key) or emitting.Job(
+            self.text, self.target, get_num_threads()
         )
 
     def __del__(self, retired: list[Any] = _retired) -> None:
@@ -105,16 +103,20 @@ def object_code(module: Module) -> bytes:
 
 
 def load(
-    module: Module, imports: Mapping[str, int | Code] | None = None, counts: bool = True
+    listing: Listing, imports: Mapping[str, int | Code] | None = None, counts: bool = True
 ) -> Code:
     """Find a module's code in a cache, or start to compile it for this machine.
 
     ``imports`` gives each outside function besides the C library's. ``counts`` says whether it is a
     kernel, for `fusile.stats`.
     """
-    text, target = str(module), module.target
+    key = (listing.digest, listing.target)
+    return _loaded.get(key) or _loaded.put(key, Code(listing, imports or {}, counts))
+
+
+def _key_on_disk(listing: Listing) -> str:
+    target = listing.target
     with lock:
         # The text and the target are all that the code depends on, with LLVM itself.
         context = (llvm().llvm_version_info, target.level, sorted(target.features), sys.platform)
-    key = hashlib.sha256(f"{context}\n{text}".encode()).hexdigest()
-    return _loaded.get(key) or _loaded.put(key, Code(module, text, key, imports or {}, counts))
+    return hashlib.sha256(f"{context}\n{listing.digest}".encode()).hexdigest()

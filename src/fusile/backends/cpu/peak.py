@@ -23,7 +23,8 @@ _UNROLLED = 4
 
 def _best_seconds(module: Module, calls: list[tuple[int, int]], tries: int = 8) -> float:
     """The shortest time in which a thread for each call runs the module's function."""
-    function, best = machine.load(module, counts=False).function("measure", 2), float("inf")
+    function = machine.load(module.listing(), counts=False).function("measure", 2)
+    best = float("inf")
     with ThreadPoolExecutor(len(calls)) as threads:
         for _ in range(tries):
             start = time.perf_counter()

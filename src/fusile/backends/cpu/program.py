@@ -10,10 +10,9 @@ import numpy as np
 
 from fusile.backends.cpu import footprint, runner
 from fusile.backends.cpu.execution import ANCHOR, BoundPlan
-from fusile.backends.cpu.kernels import Launch, launch_kernel
+from fusile.backends.cpu.kernels import Launch, launch_kernels
 from fusile.dims import Size
 from fusile.fusion.expressions import Buffer
-from fusile.fusion.kernels import abstract, kernels_for
 from fusile.fusion.loops import Tuning
 from fusile.fusion.memory import share_rooms
 from fusile.fusion.plan import Plan
@@ -155,10 +154,7 @@ def _launches(step: LoopStep | TemplateStep, tuning: Tuning) -> list[Launch]:
         from fusile.backends.cpu.templates import launches_for
 
         return launches_for(step, tuning)
-    nest, buffers, failures = abstract(step.nest)
-    calls, temporaries = kernels_for(nest, len(buffers), tuning)
-    buffers += [Buffer(dtype, count) for dtype, count in temporaries]
-    return [launch_kernel(call, buffers, failures, step.nodes) for call in calls]
+    return launch_kernels(step, tuning)
 
 
 def sources_of(step: Launch | HostStep) -> list[str]:

@@ -17,7 +17,8 @@ from fusile.backends.cpu import execution, machine, runner
 from fusile.backends.cpu.builder import Module
 from fusile.backends.cpu.execution import ANCHOR, BoundPlan, failure_of
 from fusile.backends.cpu.program import CompiledProgram
-from fusile.backends.cpu.target import Target, host_target
+from fusile.backends.cpu.remembering import written
+from fusile.backends.cpu.target import Target
 from fusile.ir import Graph, Node, Params, Primitive, dtypes
 from fusile.ir import primitives as p
 from fusile.ir.graph import with_inputs
@@ -68,7 +69,7 @@ def repeater_module(target: Target) -> Module:
 @functools.cache
 def _repeater() -> Any:
     imports = {name: runner.runner().addresses[name] for name in ("take_ranges", "wake")}
-    return machine.load(repeater_module(host_target()), imports, False).function("repeat", 3)
+    return machine.load(written(repeater_module), imports, False).function("repeat", 3)
 
 
 def run_loop(

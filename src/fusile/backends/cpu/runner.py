@@ -17,7 +17,8 @@ import numpy as np
 from fusile.backends.cpu import machine
 from fusile.backends.cpu.builder import Function, Module
 from fusile.backends.cpu.memory import Pointer
-from fusile.backends.cpu.target import Target, host_target
+from fusile.backends.cpu.remembering import written
+from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.vectors import Vector
 from fusile.ir import dtypes
 
@@ -231,4 +232,4 @@ def runner() -> machine.Code:
         name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
         for name in names
     }
-    return machine.load(runner_module(host_target()), imports, counts=False)
+    return machine.load(written(runner_module), imports, counts=False)

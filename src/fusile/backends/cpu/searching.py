@@ -8,8 +8,9 @@ import numpy as np
 
 from fusile.backends.cpu import machine
 from fusile.backends.cpu.builder import Module
+from fusile.backends.cpu.remembering import written
 from fusile.backends.cpu.short_threads import on_threads
-from fusile.backends.cpu.target import Target, host_target
+from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.vectors import Vector, select
 from fusile.ir import DType, dtypes
 from fusile.runtime import buffers
@@ -52,7 +53,7 @@ def search_module(target: Target, dtype: DType, side: str) -> Module:
 
 @functools.cache
 def _routine(dtype: DType, side: str) -> machine.Code:
-    return machine.load(search_module(host_target(), dtype, side))
+    return machine.load(written(search_module, dtype, side))
 
 
 def search(haystack: np.ndarray, needles: np.ndarray, side: str) -> np.ndarray:

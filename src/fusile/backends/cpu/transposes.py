@@ -7,9 +7,10 @@ import functools
 import numpy as np
 
 from fusile.backends.cpu import machine
-from fusile.backends.cpu.builder import Module
+from fusile.backends.cpu.builder import Listing, Module
 from fusile.backends.cpu.memory import SECOND_LEVEL
-from fusile.backends.cpu.target import Target, host_target
+from fusile.backends.cpu.remembering import written
+from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.vectors import Vector
 from fusile.ir import DType, dtypes
 
@@ -67,10 +68,10 @@ def transpose_module(target: Target, width: int) -> Module:
 @functools.cache
 def transposer(width: int) -> machine.Code:
     """The loaded transpose routine for elements of so many bytes."""
-    return machine.load(transpose_module(host_target(), width), counts=False)
+    return machine.load(written(transpose_module, width), counts=False)
 
 
-def transposers_for(module: Module) -> dict[str, machine.Code]:
+def transposers_for(listing: Listing) -> dict[str, machine.Code]:
     """The transpose routines that a module calls, by name."""
-    names = (name for name in module.declarations if name.startswith("transpose"))
+    names = (name for name in listing.declarations if name.startswith("transpose"))
     return {name: transposer(int(name[-1])) for name in names}

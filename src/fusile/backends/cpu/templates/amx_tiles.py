@@ -10,9 +10,10 @@ import functools
 
 from fusile.backends.cpu import amx, machine
 from fusile.backends.cpu.amx import SIDE
-from fusile.backends.cpu.builder import Module
+from fusile.backends.cpu.builder import Listing, Module
 from fusile.backends.cpu.memory import Pointer
-from fusile.backends.cpu.target import Target, host_target
+from fusile.backends.cpu.remembering import written
+from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.amx_operands import (
     GROUP_ROWS,
     HEADER_WORDS,
@@ -161,14 +162,14 @@ def amx_module(target: Target, total: DType) -> Module:
 
 @functools.cache
 def _loaded(total: DType) -> machine.Code:
-    return machine.load(amx_module(host_target(), total))
+    return machine.load(written(amx_module, total))
 
 
-def amx_routines_for(module: Module) -> dict[str, machine.Code]:
+def amx_routines_for(listing: Listing) -> dict[str, machine.Code]:
     """Those of the routines that a module calls, by name."""
     return {
         name: _loaded(total)
         for total in (dtypes.float32, dtypes.int32)
         for name in names_for(total)
-        if name in module.declarations
+        if name in listing.declarations
     }

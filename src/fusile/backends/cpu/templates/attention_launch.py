@@ -19,6 +19,7 @@ from fusile.backends.cpu.templates.attention import (
     attention_module,
 )
 from fusile.backends.cpu.templates.blocking import ROWS_FOR_DOTS, even_block
+from fusile.backends.cpu.templates.epilogue import prepare_epilogue
 from fusile.backends.cpu.templates.multiplier import has_unit, left_room, right_room
 from fusile.backends.cpu.templates.one_row import dots_module
 from fusile.backends.cpu.templates.online_softmax import (
@@ -30,7 +31,6 @@ from fusile.backends.cpu.templates.online_softmax import (
 )
 from fusile.backends.cpu.templates.parameters import (
     batch_axes,
-    prepare_epilogue,
     routine,
     tile_table,
 )

@@ -10,7 +10,8 @@ import numpy as np
 from fusile.backends.cpu.kernels import Configuration, Launch, grain_for
 from fusile.backends.cpu.target import Target, host_target
 from fusile.backends.cpu.templates.depthwise import Depthwise, DepthwiseTile, depthwise_module
-from fusile.backends.cpu.templates.parameters import prepare_epilogue, routine
+from fusile.backends.cpu.templates.epilogue import prepare_epilogue
+from fusile.backends.cpu.templates.parameters import routine
 from fusile.backends.cpu.templates.patches import spatial_axes
 from fusile.backends.cpu.templates.weights import derived, strided_view
 from fusile.dims import product

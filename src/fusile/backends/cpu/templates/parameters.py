@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from fusile.backends.cpu import machine
 from fusile.backends.cpu.builder import Function, Module
-from fusile.backends.cpu.kernels import compiled_epilogue
 from fusile.backends.cpu.memory import Pointer
+from fusile.backends.cpu.remembering import written
 from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates.amx_tiles import amx_routines_for
 from fusile.backends.cpu.templates.tiles import (
@@ -22,10 +22,6 @@ from fusile.backends.cpu.templates.tiles import (
 from fusile.backends.cpu.transposes import transposers_for
 from fusile.backends.cpu.vectors import Vector
 from fusile.dims import Shape, Size
-from fusile.fusion.expressions import Buffer
-from fusile.fusion.kernels import abstract, epilogue_kernel
-from fusile.fusion.loops import Tuning
-from fusile.fusion.steps import Nest
 
 T = TypeVar("T")
 # Code for a driver to call, or zero.
@@ -41,8 +37,8 @@ def load_fields(kind: type[T], parameters: Pointer) -> tuple[T, Pointer]:
 @functools.cache
 def routine(build: Callable[..., Module], *arguments: Any) -> machine.Code:
     """The code of ``build(target, *arguments)``. There are few, and they are never freed."""
-    module = build(host_target(), *arguments)
-    return machine.load(module, transposers_for(module) | amx_routines_for(module))
+    listing = written(build, *arguments)
+    return machine.load(listing, transposers_for(listing) | amx_routines_for(listing))
 
 
 @functools.lru_cache(maxsize=256)
@@ -98,14 +94,3 @@ def quotient_and_remainder(dividend: Vector, divisor: Vector) -> tuple[Vector, V
     """``divmod`` of counts."""
     quotient = dividend // divisor
     return quotient, dividend - quotient * divisor
-
-
-def prepare_epilogue(
-    nest: Nest | None, tuning: Tuning
-) -> tuple[Routine, list[Buffer], tuple[Size, ...]]:
-    """An epilogue's code, its buffers and its parameters."""
-    if nest is None:
-        return 0, [], ()
-    renamed, buffers, _ = abstract(nest)
-    call = epilogue_kernel(renamed, tuning)
-    return compiled_epilogue(call.kernel), [buffers[slot] for slot in call.slots], call.parameters

@@ -10,6 +10,7 @@ from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates import packing
 from fusile.backends.cpu.templates.blocking import ROWS_FOR_DOTS, ROWS_THAT_WIDEN, configurer
 from fusile.backends.cpu.templates.direct import direct_module, direct_tile, tile_span
+from fusile.backends.cpu.templates.epilogue import prepare_epilogue
 from fusile.backends.cpu.templates.mirroring import is_halved, launch_mirror
 from fusile.backends.cpu.templates.multiplier import has_unit
 from fusile.backends.cpu.templates.narrowing import widen_module
@@ -17,7 +18,6 @@ from fusile.backends.cpu.templates.one_row import dots_module, row_routine
 from fusile.backends.cpu.templates.parameters import (
     Routine,
     batch_axes,
-    prepare_epilogue,
     routine,
     tile_table,
 )

@@ -12,14 +12,15 @@ from fusile.backends.cpu import machine
 from fusile.backends.cpu.builder import Module
 from fusile.backends.cpu.kernels import Configuration, Launch, grain_for, kernel_function
 from fusile.backends.cpu.memory import Pointer
+from fusile.backends.cpu.remembering import written
 from fusile.backends.cpu.target import Target, host_target
 from fusile.backends.cpu.templates.blocking import even_block
+from fusile.backends.cpu.templates.epilogue import prepare_epilogue
 from fusile.backends.cpu.templates.packing import rows_module
 from fusile.backends.cpu.templates.parameters import (
     batch_axes,
     batch_offsets,
     load_fields,
-    prepare_epilogue,
     routine,
 )
 from fusile.backends.cpu.templates.tiles import Arithmetic
@@ -171,7 +172,7 @@ def small_products_module(target: Target, form: _Form) -> Module:
 
 
 def _compiled(form: _Form) -> machine.Code:
-    return machine.load(small_products_module(host_target(), form))
+    return machine.load(written(small_products_module, form))
 
 
 def _configure(values: tuple[int, ...], threads: int) -> Configuration:

@@ -21,7 +21,8 @@ _packed: dict[tuple[Any, ...], Literal] = {}
 _LARGE_BYTES = 1 << 16
 # So much of the originals' memory is kept for the next panels, which then need no new pages.
 _REUSED_BYTES = 16 << 20
-_BYTES_FOR_A_THREAD = 1 << 19
+# Starting a thread takes as long as transposing a megabyte or two.
+_BYTES_FOR_A_THREAD = 4 << 20
 
 
 def strided_view(array: np.ndarray, shape: Any, strides: Any, offset: Any) -> np.ndarray:
@@ -103,11 +104,8 @@ def _pack_view(
         return _pack(view.reshape(matrices).swapaxes(1, 2), arithmetic, width)
     # Filters lie by channel, and are read by tap. Once they are packed, whole rows trade places.
     panels = _pack(filters.reshape(matrices).swapaxes(1, 2), arithmetic, width)
-
-    def trade(panel: np.ndarray) -> None:
+    for panel in panels.reshape(-1, view.shape[-1], matrices[2] // view.shape[-1], width):
         panel.reshape(-1)[:] = panel.swapaxes(0, 1).reshape(-1)
-
-    on_threads(trade, panels.reshape(-1, view.shape[-1], matrices[2] // view.shape[-1], width))
     return panels
 
 

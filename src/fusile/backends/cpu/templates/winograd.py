@@ -21,7 +21,6 @@ import numpy as np
 from fusile.backends.cpu.builder import Module
 from fusile.backends.cpu.kernels import kernel_function
 from fusile.backends.cpu.memory import Pointer
-from fusile.backends.cpu.short_threads import on_threads
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.lookahead import Lookahead
 from fusile.backends.cpu.templates.packing import clear, copy_run
@@ -72,12 +71,11 @@ def transformed_weights(panels: np.ndarray, width: int) -> np.ndarray:
         ends, middle = (g[0] + g[2]) * 0.5, g[1] * 0.5
         return [g[0], ends + middle, ends - middle, g[2]]
 
-    def transform(number: int) -> None:
-        for down, line in enumerate(factors(panels[number])):
-            for across, factor in enumerate(factors(line)):
-                result[down, number, across, :, : panels.shape[4]] = factor
-
-    on_threads(transform, range(len(panels)))
+    with np.errstate(all="ignore"):
+        for number, panel in enumerate(panels):
+            for down, line in enumerate(factors(panel)):
+                for across, factor in enumerate(factors(line)):
+                    result[down, number, across, :, : panels.shape[4]] = factor
     return result
 
 

@@ -10,7 +10,8 @@ from typing import Any
 from fusile.backends.cpu.kernels import Configuration, Launch, grain_for
 from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates.blocking import even_block
-from fusile.backends.cpu.templates.parameters import prepare_epilogue, routine, tile_table
+from fusile.backends.cpu.templates.epilogue import prepare_epilogue
+from fusile.backends.cpu.templates.parameters import routine, tile_table
 from fusile.backends.cpu.templates.patches import spatial_axes
 from fusile.backends.cpu.templates.product_launch import launch_product, packed_constant
 from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic
