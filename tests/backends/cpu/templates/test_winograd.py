@@ -33,6 +33,33 @@ def test_any_image_size_and_padding(channels, filters, then):
         assert (abs(result - then(exact, x)) <= 2.0**-21 * (scale + 9)).all()
 
 
+@pytest.mark.parametrize(
+    ("channels", "filters", "planes", "stride", "dilation"),
+    [
+        (16, 32, 3, 1, 1),
+        (112, 70, 3, 1, 1),
+        (32, 33, 1, 1, 1),
+        (48, 64, 2, 2, 1),
+        (64, 32, 5, 1, 2),
+    ],
+)
+def test_a_volume_with_any_window_along_its_first_axis(channels, filters, planes, stride, dilation):
+    draw = np.random.default_rng(channels)
+    weight = draw.standard_normal((filters, channels, planes, 3, 3)).astype(np.float32)
+    padding = [tuple(pair) for pair in draw.integers(0, 3, (3, 2)).tolist()]
+    strides, dilations = (stride, 1, 1), (dilation, 1, 1)
+    function = fx.jit(
+        lambda x: fx.nn.conv(x, weight, stride=strides, padding=padding, dilation=dilations) + 1
+    )
+    for volumes, *sizes in [(1, 12, 9, 10), (2, 9, 4, 7), (0, 9, 3, 5), (3, 10, 3, 5)]:
+        x = draw.standard_normal((volumes, channels, *sizes)).astype(np.float32)
+        x[2:, 5, 4, 2, 1] = np.inf
+        assert "winograd kernel" in "".join(function.program_for(x).describe())
+        with np.errstate(all="ignore"):
+            exact = direct_convolution(x, weight, strides, padding, dilations, 1) + 1
+        np.testing.assert_allclose(compiled(function, x), exact, atol=5e-4)
+
+
 def test_a_residual_and_any_thread_count():
     draw = np.random.default_rng(0)
     weight = draw.standard_normal((128, 128, 3, 3)).astype(np.float32)

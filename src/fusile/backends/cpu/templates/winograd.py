@@ -5,7 +5,8 @@ Along one axis, the inputs ``d`` and the weights ``g`` give two outputs from fou
     m = (d0 - d2) g0,  (d1 + d2) (g0 + g1 + g2) / 2,  (d2 - d1) (g0 - g1 + g2) / 2,  (d1 - d3) g2
     y = m0 + m1 + m2,  m1 - m2 - m3
 
-Along both axes that makes 16 matrix products over the channels, whose rows are 2x2 *squares*.
+Along both axes that makes 16 matrix products over the channels, whose rows are 2x2 *squares*. In a
+volume, the planes under the window lie side by side, as more channels.
 
 The differences would turn an infinite input into NaN. So each task notes whether its results are
 finite, and if any are not, the direct convolution runs afterwards and replaces them all.
@@ -25,7 +26,7 @@ from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.lookahead import Lookahead
 from fusile.backends.cpu.templates.packing import clear, copy_run
 from fusile.backends.cpu.templates.parameters import load_fields, quotient_and_remainder
-from fusile.backends.cpu.templates.patches import Axis, is_inside
+from fusile.backends.cpu.templates.patches import is_inside, load_axes
 from fusile.backends.cpu.templates.tiles import (
     ROWS,
     Arithmetic,
@@ -44,10 +45,12 @@ _word = dtypes.int64
 
 
 class Winograd(NamedTuple):
-    """The first parameters. Two of `Axis`, the tile table and the epilogue's own follow."""
+    """The first parameters. Three of `Axis`, the tile table and the epilogue's own follow."""
 
     squares: Any
+    # Of all the planes under the window, and of one.
     channels: Any
+    plane_channels: Any
     columns: Any
     input_offset: Any
     image_stride: Any
@@ -62,10 +65,19 @@ class Winograd(NamedTuple):
     outputs_start: Any = 0
 
 
+class _Plane(NamedTuple):
+    """Some channels of an image, or of a plane in a volume. In the padding, it has no height."""
+
+    corner: Pointer
+    height: Vector
+    channels: Vector
+
+
 def transformed_weights(panels: np.ndarray, width: int) -> np.ndarray:
-    """From ``[panel, 3, 3, channel, column]``, ``[product down, panel, product across, ...]``."""
-    result = buffers.allocate_lasting((4, len(panels), 4, panels.shape[3], width), panels.dtype)
-    result[..., panels.shape[4] :] = 0
+    """From ``[panel, 3, 3, plane, channel, column]``, ``[product down, panel, across, ...]``."""
+    *depth, columns = panels.shape[3:]
+    result = buffers.allocate_lasting((4, len(panels), 4, *depth, width), panels.dtype)
+    result[..., columns:] = 0
 
     def factors(g: np.ndarray) -> list[np.ndarray]:
         ends, middle = (g[0] + g[2]) * 0.5, g[1] * 0.5
@@ -75,7 +87,7 @@ def transformed_weights(panels: np.ndarray, width: int) -> np.ndarray:
         for number, panel in enumerate(panels):
             for down, line in enumerate(factors(panel)):
                 for across, factor in enumerate(factors(line)):
-                    result[down, number, across, :, : panels.shape[4]] = factor
+                    result[down, number, across, ..., :columns] = factor
     return result
 
 
@@ -87,8 +99,7 @@ class _Driver:
         self.width = self.arithmetic.panel_columns(module.target)
         self.buffers, parameters, begin, end, scratch, _ = function.arguments
         self.p, parameters = p, _ = load_fields(Winograd, parameters)
-        self.down, parameters = load_fields(Axis, parameters)
-        self.across, self.tiles = load_fields(Axis, parameters)
+        (self.deep, self.down, self.across), self.tiles = load_axes(parameters, 3)
         self.rest = self.tiles + len(ROWS) * len(self.arithmetic.vectors(module.target))
         notes, self.images, self.weights, self.result = (
             function.pointer((self.buffers + slot).load(), dtype) for slot in range(4)
@@ -124,7 +135,10 @@ class _Driver:
         return spoiled.finish().any()
 
     def _each_run(self, visit: Callable[..., None]) -> None:
-        """Call ``visit(squares before, count, image, y, x)`` for the squares in each pixel row."""
+        """Call ``visit(squares before, count, image, y, x)`` for the squares in each pixel row.
+
+        Each plane of a volume's results counts as an image.
+        """
         function, done = self.function, self.function.variable(0)
         per_row, per_column = ((axis.outputs + 1) >> 1 for axis in (self.across, self.down))
         with function.repeat() as again:
@@ -140,31 +154,43 @@ class _Driver:
         self, row: Vector, before: Vector, count: Vector, image: Vector, y: Vector, x: Vector
     ) -> None:
         """The left operands of one row of the 16 products."""
+        function, p, deep = self.function, self.p, self.deep
+        volume, z = quotient_and_remainder(image, deep.outputs)
+        origin = self.images + (p.input_offset + volume * p.image_stride)
+        done = function.variable(0)
+        with function.repeat() as again:
+            tap, channel = quotient_and_remainder(self.start + done.value, p.plane_channels)
+            plane = z * deep.step - deep.padding + tap * deep.dilation
+            length = (p.plane_channels - channel).smaller(self.length - done.value)
+            height = select(is_inside(plane, deep.size), self.down.size, 0)
+            source = _Plane(origin + (plane * deep.input_stride + channel), height, length)
+            self._transform_plane(row, source, before * p.inputs_stride + done.value, count, y, x)
+            done.value = done.value + length
+            again.value = done.value < self.length
+        done.finish()
+
+    def _transform_plane(
+        self, row: Vector, plane: _Plane, offset: Vector, count: Vector, y: Vector, x: Vector
+    ) -> None:
         function, p, down, across = self.function, self.p, self.down, self.across
         sign = (function.table(_SIGN, self.dtype) + row).load()
-        corner = self.images + (p.input_offset + image * p.image_stride + self.start)
         lines = [
             y - down.padding + (function.table(t, _word) + row).load() for t in (_FIRST, _SECOND)
         ]
+
+        def pixel(line: Vector, column: Vector) -> Pointer:
+            inside = is_inside(line, plane.height) & is_inside(column, across.size)
+            start = plane.corner + line * down.input_stride + column * across.input_stride
+            return start.unless(~inside, function.zeros(self.dtype))
+
         with function.loop(0, count) as square:
             left = x + 2 * square - across.padding
-            sources = [
-                [
-                    (
-                        corner + line * down.input_stride + (left + step) * across.input_stride
-                    ).unless(
-                        ~(is_inside(line, down.size) & is_inside(left + step, across.size)),
-                        function.zeros(self.dtype),
-                    )
-                    for line in lines
-                ]
-                for step in range(4)
-            ]
+            sources = [[pixel(line, left + step) for line in lines] for step in range(4)]
             targets = [
-                self._inputs_of(product) + (before + square) * p.inputs_stride
+                self._inputs_of(product) + (offset + square * p.inputs_stride)
                 for product in range(4)
             ]
-            with function.loop(0, self.length, self.lanes) as channel:
+            with function.loop(0, plane.channels, self.lanes) as channel:
                 d = [
                     multiply_add(
                         sign, (b + channel).load(self.lanes), (a + channel).load(self.lanes)

@@ -7,12 +7,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from fusile.backends.cpu.kernels import Configuration, Launch, grain_for
 from fusile.backends.cpu.target import host_target
 from fusile.backends.cpu.templates.blocking import even_block
 from fusile.backends.cpu.templates.epilogue import prepare_epilogue
 from fusile.backends.cpu.templates.parameters import routine, tile_table
-from fusile.backends.cpu.templates.patches import spatial_axes
+from fusile.backends.cpu.templates.patches import Axis, spatial_axes
 from fusile.backends.cpu.templates.product_launch import launch_product, packed_constant
 from fusile.backends.cpu.templates.tiles import ROWS, Arithmetic
 from fusile.backends.cpu.templates.weights import derived
@@ -34,23 +36,28 @@ _FEWEST_CHANNELS, _FEWEST_PIXELS = 32, 100
 # The transformed inputs and the outputs of a task each take about 200 KiB.
 _MOST_SQUARES, _MOST_CHANNELS, _MOST_COLUMNS = 54, 256, 256
 _WORK_PER_RANGE = 1 << 18
+_ONE_PLANE = Axis(size=1, input_stride=0, outputs=1, window=1, step=1, dilation=1, padding=0)
 
 _Configure = Callable[[tuple[int, ...], int], Configuration]
 
 
 def suits_winograd(step: TemplateStep) -> bool:
-    """Whether a step is a plain 3x3 convolution with many channels and constant float32 weights."""
+    """Whether a step is a plain 3x3 convolution with many channels and constant float32 weights.
+
+    A volume's first axis may have any window.
+    """
     if step.node.primitive is not primitives.conv or step.node.spec.dtype != _ARITHMETIC.total:
         return False
     (x, weight), params = step.operands, step.node.params
     filters, channels, *window = weight.shape
-    pixels = product(step.node.spec.shape[2:])
+    pixels, depth = product(step.node.spec.shape[2:]), product((channels, *window[:-2]))
     return (
         weight.is_constant
         and x.buffer.dtype == weight.buffer.dtype == _ARITHMETIC.total
-        and (window, params["groups"]) == ([3, 3], 1)
-        and (*params["strides"], *params["dilations"]) == (1, 1, 1, 1)
-        and min(filters, channels) >= _FEWEST_CHANNELS  # type: ignore[operator, type-var]
+        and len(window) <= 3
+        and (window[-2:], params["groups"]) == ([3, 3], 1)
+        and (*params["strides"][-2:], *params["dilations"][-2:]) == (1, 1, 1, 1)
+        and min(filters, depth) >= _FEWEST_CHANNELS  # type: ignore[operator, type-var]
         and channels % host_target().lanes(_ARITHMETIC.total) == 0
         and (not isinstance(pixels, int) or pixels >= _FEWEST_PIXELS)
     )
@@ -99,28 +106,34 @@ def transformed_constant(step: TemplateStep) -> Literal:
     routine(winograd_module, _ARITHMETIC.total)  # It can compile meanwhile.
     taps, width = packed_constant(step), _ARITHMETIC.panel_columns(host_target())
     assert taps is not None
-    shape: Any = (taps.shape[1], 3, 3, step.operands[0].shape[1], -1)
-    return derived(taps, "winograd", lambda: transformed_weights(taps.array.reshape(shape), width))
+
+    def transform() -> np.ndarray:
+        shape: Any = (taps.shape[1], -1, 3, 3, step.operands[0].shape[1], taps.shape[3])
+        return transformed_weights(np.moveaxis(taps.array.reshape(shape), 1, 3), width)
+
+    return derived(taps, "winograd", transform)
 
 
 def launch_winograd(step: TemplateStep, tuning: Tuning) -> list[Launch]:
     """The launch of the convolution, and that of the direct one which may have to repair it."""
-    x, (images, columns, height, across) = step.operands[0], step.node.spec.shape
+    x, (images, columns, *planes, height, across) = step.operands[0], step.node.spec.shape
     width = _ARITHMETIC.panel_columns(host_target())
     [direct] = launch_product(step, tuning, is_rare=True)
     panels = transformed_constant(step)
 
-    squares = product((images, ceil_divide(height, 2), ceil_divide(across, 2)))
+    squares = product((images, *planes, ceil_divide(height, 2), ceil_divide(across, 2)))
     notes = Buffer(dtypes.int64, 1 + (squares // ROWS[0] + 1) * ceil_divide(columns, width))
     epilogue, extra_buffers, extra = prepare_epilogue(step.epilogue, tuning)
-    parameters = Winograd(squares, x.shape[1], columns, x.offset, x.strides[0], epilogue)
+    channels = product(step.operands[1].shape[1:-2])
+    parameters = Winograd(squares, channels, x.shape[1], columns, x.offset, x.strides[0], epilogue)
+    axes = spatial_axes(step) if planes else [*_ONE_PLANE, *spatial_axes(step)]
     tiles = tile_table(_ARITHMETIC, None, tuning.known(columns))
     packed = Buffer(panels.dtype, product(panels.shape), panels)
     launch = Launch(
         "winograd",
         routine(winograd_module, _ARITHMETIC.total),
         [notes, x.buffer, packed, step.writes[0], *extra_buffers],
-        (*parameters, *spatial_axes(step), *tiles, *extra),
+        (*parameters, *axes, *tiles, *extra),
         _configure,
         step.nodes,
         direct.flops,
