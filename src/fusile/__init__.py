@@ -11,6 +11,7 @@ from fusile.ir import Graph, Spec
 from fusile.ir import dtypes as _dtypes
 from fusile.lazy.array import Array
 from fusile.lazy.concrete import eval
+from fusile.locks import fork_safe_import as _fork_safe_import
 from fusile.ops import *  # noqa: F403
 from fusile.runtime.backend import use_backend
 from fusile.runtime.counters import stats
@@ -51,7 +52,7 @@ def __getattr__(name: str) -> Any:
     if name == "bfloat16":
         return _dtypes.bfloat16()
     if name == "load_graph":
-        return importlib.import_module("fusile.ir.file").load_graph
+        return _fork_safe_import("fusile.ir.file").load_graph
     if name in _SUBPACKAGES:
-        return importlib.import_module(f"fusile.{name}")
+        return _fork_safe_import(f"fusile.{name}")
     raise AttributeError(f"module 'fusile' has no attribute {name!r}")

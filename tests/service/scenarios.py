@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import resource
 import signal
 import sys
@@ -11,8 +12,9 @@ import time
 import numpy as np
 
 import fusile as fx
+from fusile import locks
 from fusile.backends.cpu import machine
-from fusile.runtime import locks
+from fusile.runtime.checking import checking
 
 ROWS = np.arange(600_000, dtype=np.float32).reshape(-1, 100) % 7
 
@@ -86,7 +88,26 @@ def first_imports_keep_forks_out():
     sys.meta_path.insert(0, Watcher())
     assert is_right()
     assert (np.asarray(fx.asarray(ROWS).max(axis=0) + 1) == 7).all()
-    assert is_locked and all(is_locked.values()), is_locked
+    _use_late_parts()
+    unlocked = [name for name, held in is_locked.items() if not held]
+    assert "safetensors" in is_locked and not unlocked, unlocked
+
+
+def _use_late_parts():
+    square = np.eye(70, dtype="float32")
+
+    def loss(x):
+        noise = fx.random.default_rng(0).normal(size=70)
+        solved = np.linalg.solve(x @ x, np.sort(x, axis=0)) + np.fft.fft(x).real + noise
+        start = x[0, 0] * noise[0]
+        return fx.scan(lambda total, row: (total + np.median(row), row), start, solved)[0]
+
+    with fx.profile() as report, checking():
+        assert np.isfinite(fx.jit(fx.grad(loss))(square)).all()
+    graph = fx.capture(lambda x: np.unique(x).astype(fx.bfloat16), square)
+    assert str(report) and graph.to_dot() and pickle.loads(pickle.dumps(graph))(square).size == 2
+    assert fx.nn.Linear(70, 2, rng=fx.random.default_rng(0))(square).shape == (70, 2)
+    assert fx.onnx.backend and fx.optim and fx.extend
 
 
 def fork_among_nested_locks():

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fusile.locks import fork_safe_import
+
 DType: TypeAlias = "np.dtype[Any]"
 
 bool_ = np.dtype(np.bool_)
@@ -28,9 +30,7 @@ _CANONICAL = {dtype: dtype for dtype in _NAMES}
 @functools.cache
 def bfloat16() -> DType:
     """The bfloat16 dtype. It is a function because importing ``ml_dtypes`` is slow."""
-    import ml_dtypes
-
-    return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(fork_safe_import("ml_dtypes").bfloat16)
 
 
 def is_bfloat16(dtype: DType) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 from types import ModuleType
+
+from fusile.locks import fork_safe_import
 
 __all__ = ["require"]
 
@@ -12,7 +13,7 @@ def require(module: str, extra: str) -> ModuleType:
     """Import an optional package, or raise an ImportError that names the extra to install."""
     package = module.partition(".")[0]
     try:
-        return importlib.import_module(module)
+        return fork_safe_import(module)
     except ModuleNotFoundError as error:
         if (error.name or package).partition(".")[0] != package:
             raise  # The package is there but broken, and its own message says how.

@@ -11,6 +11,7 @@ from fusile.dims import Guard, Symbol
 from fusile.ir import primitives
 from fusile.ir.primitive import Primitive
 from fusile.ir.spec import Spec
+from fusile.locks import fork_safe_import
 
 T = TypeVar("T")
 Params = Mapping[str, Any]
@@ -148,9 +149,8 @@ class Graph:
         return f"<Graph {self.input_specs} -> {self.output_specs}, {len(self.nodes)} nodes>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from fusile.ir.file import from_bytes, to_bytes
-
-        return from_bytes, (to_bytes(self),)
+        files = fork_safe_import("fusile.ir.file")
+        return files.from_bytes, (files.to_bytes(self),)
 
     def to_dot(self) -> str:
         """The graph in Graphviz's DOT language."""
@@ -160,9 +160,7 @@ class Graph:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph and its constants to a file. A failed save leaves the old file whole."""
-        from fusile.ir.file import save_graph
-
-        save_graph(self, path)
+        fork_safe_import("fusile.ir.file").save_graph(self, path)
 
 
 def params_key(params: Params) -> tuple[Any, ...]:

@@ -15,12 +15,12 @@ import numpy as np
 from fusile.ir import Graph, Node, Primitive, input_node, make_spec, primitives, topological_order
 from fusile.ir.graph import params_key
 from fusile.lazy.values import Value
+from fusile.locks import fork_safe_lock
 from fusile.runtime import buffers
 from fusile.runtime.backend import Backend, Options, Runner, current_backend
 from fusile.runtime.caches import Cache
 from fusile.runtime.dispatch import Rule, find_rule, table
 from fusile.runtime.interpreter import bind_params, run_rule
-from fusile.runtime.locks import fork_safe_lock
 
 # A loop that never asks for a result is flushed at this depth, or when it pins this many bytes.
 DEPTH_LIMIT = 128

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fusile.lazy.array import Array
-from fusile.runtime.locks import fork_safe_import, fork_safe_lock
+from fusile.locks import fork_safe_import, fork_safe_lock
 
 _NAMESPACE = "fusile"
 PLAIN_LEAVES = frozenset([Array, np.ndarray, int, float, bool, str])

@@ -12,6 +12,7 @@ import llvmlite.binding as _llvm  # noqa: F401
 from fusile.backends.cpu import compiler as _compiler  # noqa: F401
 from fusile.backends.cpu import footprint as _footprint
 from fusile.backends.cpu import templates as _templates  # noqa: F401
+from fusile.locks import fork_safe_import as _fork_safe_import
 from fusile.onnx.errors import InputError, ModelError, UnsupportedError
 from fusile.onnx.model import Model, load
 
@@ -30,5 +31,5 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> Any:
     # It needs the whole onnx package, which is slow to import.
     if name == "backend":
-        return importlib.import_module("fusile.onnx.backend")
+        return _fork_safe_import("fusile.onnx.backend")
     raise AttributeError(f"module 'fusile.onnx' has no attribute {name!r}")

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fusile.locks import fork_safe_import
 from fusile.onnx import values
 from fusile.onnx.errors import UnsupportedError
 from fusile.onnx.messages import protos
@@ -17,8 +18,7 @@ from fusile.onnx.values import Item
 @functools.cache
 def schema_for(op: str, version: int) -> Any:
     """The standard's description of an operator at an opset, or None."""
-    from onnx import defs
-
+    defs = fork_safe_import("onnx").defs
     domain, _, name = op.rpartition(".")
     try:
         return defs.get_schema(name, min(version, 1 << 30), domain)
@@ -73,8 +73,7 @@ def _nearest(versions: Sequence[int], wanted: int) -> int:
 
 def _with_attributes(node: Node, attributes: Mapping[str, Any]) -> bytes:
     """The serialised node, with its references to a caller's attributes resolved."""
-    from onnx import helper
-
+    helper = fork_safe_import("onnx").helper
     proto = protos.NodeProto.FromString(node.encoded)
     resolved = [
         helper.make_attribute(x.name, attributes[x.name]) if x.ref_attr_name else x
@@ -89,8 +88,7 @@ def _with_attributes(node: Node, attributes: Mapping[str, Any]) -> bytes:
 
 
 def _type_of(item: Item, fixed: bool) -> protos.TypeProto:
-    from onnx import helper
-
+    helper = fork_safe_import("onnx").helper
     if item is None:
         return protos.TypeProto()
     if type(item) is list:

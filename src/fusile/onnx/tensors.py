@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fusile.ir import DType, dtypes
+from fusile.locks import fork_safe_import
 from fusile.onnx.errors import ModelError, UnsupportedError
 from fusile.onnx.messages import protos
 
@@ -39,8 +40,7 @@ def stored_dtype(code: int) -> DType:
     """The NumPy dtype for one of ONNX's type codes, whether or not fusile computes with it."""
     if code in _USUAL_DTYPES:
         return _USUAL_DTYPES[code]
-    from onnx import helper
-
+    helper = fork_safe_import("onnx").helper
     try:
         return helper.tensor_dtype_to_np_dtype(code)
     except KeyError:
@@ -67,8 +67,7 @@ def dtype_for(code: int) -> DType:
 
 def code_for(dtype: DType) -> int:
     """ONNX's type code for a dtype."""
-    from onnx import helper
-
+    helper = fork_safe_import("onnx").helper
     return (
         protos.TensorProto.STRING if dtype.kind == "T" else helper.np_dtype_to_tensor_dtype(dtype)
     )
@@ -101,8 +100,7 @@ class TensorReader:
             elif dtype in _NUMBER_FIELDS and not is_apart:
                 array = np.array(getattr(tensor, _NUMBER_FIELDS[dtype])[:], dtype).reshape(shape)
             else:
-                from onnx import numpy_helper
-
+                numpy_helper = fork_safe_import("onnx").numpy_helper
                 if is_apart:
                     tensor = protos.TensorProto(
                         name=tensor.name, data_type=tensor.data_type, dims=shape

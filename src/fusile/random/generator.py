@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.random import SeedSequence
 
 import fusile as fx
 from fusile.dims import TraceError, as_size, require, symbolic
@@ -231,9 +232,7 @@ def _key_for(seed: Any) -> Array:
             "make the generator outside, and pass or capture it"
         )
     try:
-        sequence = (
-            seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
-        )
+        sequence = seed if isinstance(seed, SeedSequence) else SeedSequence(seed)
     except (TypeError, ValueError) as error:
         raise type(error)(
             f"a seed is None, a non-negative integer or a sequence of them, not {seed!r}"

@@ -12,8 +12,8 @@ import numpy as np
 
 from fusile.dims import Symbol
 from fusile.ir import DType, Graph, Primitive
+from fusile.locks import fork_safe_import
 from fusile.runtime.dispatch import Rule, find_rule
-from fusile.runtime.locks import fork_safe_import
 
 # Takes dense arrays. Gives dense arrays that share no memory with anything but a donated input.
 Runner = Callable[[Sequence[np.ndarray]], list[np.ndarray]]

@@ -6,7 +6,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fusile.runtime.locks import after_fork
+from fusile.locks import after_fork
 
 # A token for each block that has turned the collector off, and will turn it on again.
 _pauses: set[object] = set()

@@ -18,7 +18,7 @@ from collections import deque
 import numpy as np
 
 from fusile.ir import DType
-from fusile.runtime.locks import fork_safe_lock
+from fusile.locks import fork_safe_lock
 
 ALIGNMENT = 64
 # Large NumPy arrays start 16 bytes into a page. Were a result just past that, each load would look

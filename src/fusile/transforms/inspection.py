@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from fusile.dims import evaluate
+from fusile.locks import fork_safe_import
 from fusile.runtime.backend import Sizes
 from fusile.transforms.jit import jit
 
@@ -113,8 +114,7 @@ def profile() -> Iterator[Profile]:
     >>> report.kernels[0].bytes
     16000
     """
-    from fusile.backends.cpu.execution import observer
-
+    observer = fork_safe_import("fusile.backends.cpu.execution").observer
     report, outer = Profile(), observer.callback
     observer.callback = report._note
     try:

@@ -12,11 +12,11 @@ from fusile.backends.cpu.inline import BUILT_IN, Inline, inline, is_builtin, is_
 from fusile.backends.numpy.register import is_built_in
 from fusile.ir import DType, Graph, Node, Primitive
 from fusile.ir import primitives as p
+from fusile.locks import fork_safe_import, fork_safe_lock
 from fusile.runtime.backend import Backend, Options, Program
 from fusile.runtime.checking import is_set
 from fusile.runtime.counters import count_fallback
 from fusile.runtime.dispatch import Rule, find_rule, rule, table
-from fusile.runtime.locks import fork_safe_import, fork_safe_lock
 
 _LOOPS = (p.while_loop, p.scan)
 _CONTROL = (p.cond, *_LOOPS)

@@ -11,6 +11,8 @@ import hashlib
 import os
 import tempfile
 
+from fusile.locks import fork_safe_import
+
 _DIGEST_BYTES = 32
 ENTRY_LIMIT = 20_000
 
@@ -18,9 +20,7 @@ ENTRY_LIMIT = 20_000
 def _folder() -> str | None:
     folder = os.environ.get("FUSILE_CACHE_DIR")
     if not folder:
-        import platformdirs
-
-        folder = platformdirs.user_cache_dir("fusile")
+        folder = fork_safe_import("platformdirs").user_cache_dir("fusile")
     folder = os.path.join(folder, "kernels")
     try:
         os.makedirs(folder, mode=0o700, exist_ok=True)

@@ -15,7 +15,7 @@ from collections import deque
 from typing import Any
 
 from fusile.backends.cpu.target import Target
-from fusile.runtime.locks import fork_safe_lock
+from fusile.locks import fork_safe_lock
 
 # llvmlite has a global lock of its own that a fork would inherit held, so all calls go under ours.
 lock = fork_safe_lock()

@@ -16,6 +16,7 @@ from fusile.dims import Size, evaluate
 from fusile.fusion.indices import Placement
 from fusile.fusion.steps import HostStep
 from fusile.ir import dtypes, replace_sizes
+from fusile.locks import fork_safe_import
 from fusile.runtime import buffers, checking
 from fusile.runtime.backend import Sizes
 from fusile.runtime.counters import totals
@@ -176,12 +177,11 @@ class BoundPlan:
         return outputs
 
     def _run_checked(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        from fusile.backends.cpu.checked import CheckedRun
-
+        checked = fork_safe_import("fusile.backends.cpu.checked")
         edges = checking.mode.edges or ("end",)
         edge = edges[self._checked_runs % len(edges)]
         self._checked_runs += 1
-        return CheckedRun(self, edge).run(arrays)
+        return checked.CheckedRun(self, edge).run(arrays)
 
     def _run_launches(self, slots: list[Any], layout: _Layout, first: int, last: int) -> None:
         while first < last:

@@ -17,9 +17,9 @@ from fusile.backends.cpu.short_threads import on_threads
 from fusile.backends.numpy.register import is_built_in
 from fusile.ir import Primitive
 from fusile.ir import primitives as p
+from fusile.locks import fork_safe_import
 from fusile.runtime import buffers
 from fusile.runtime.backend import Backend
-from fusile.runtime.locks import fork_safe_import
 
 # A piece has this many elements. With fewer, threads mostly wait for each other to pass the GIL.
 _PIECE = 1 << 17

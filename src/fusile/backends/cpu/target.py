@@ -7,6 +7,7 @@ import os
 from typing import NamedTuple
 
 from fusile.ir import DType
+from fusile.locks import fork_safe_import
 
 _V2 = ("sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16")
 _V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
@@ -91,8 +92,7 @@ def target_named(level: str) -> Target:
 @functools.cache
 def host_target() -> Target:
     """This machine, or the lower level that ``FUSILE_TARGET`` names."""
-    import llvmlite.binding as llvm
-
+    llvm = fork_safe_import("llvmlite.binding")
     triple, wanted = llvm.get_process_triple(), os.environ.get("FUSILE_TARGET")
     if not triple.startswith("x86_64"):
         if wanted not in (None, "", "native", "aarch64"):

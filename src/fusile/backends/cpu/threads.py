@@ -12,7 +12,7 @@ import threading
 import numpy as np
 
 from fusile.backends.cpu import runner
-from fusile.runtime.locks import after_fork, fork_safe_lock
+from fusile.locks import after_fork, fork_safe_lock
 
 MOST_THREADS = 1024
 _lock = fork_safe_lock()

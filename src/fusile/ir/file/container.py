@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 import numpy as np
+import safetensors.numpy
 
 from fusile.ir.file.limits import MAX_HEADER_BYTES
 from fusile.ir.file.reader import build, parse_json
@@ -23,8 +24,6 @@ _STORED = ("BOOL", "F16", "F32", "F64", *(f"{sign}{8 << n}" for sign in "IU" for
 
 def save_graph(graph: Graph, path: str | os.PathLike[str]) -> None:
     """Write a graph and its constants to a file. A failed save leaves the old file whole."""
-    import safetensors.numpy
-
     tensors, metadata = _contents(graph)
     try:
         write_atomically(path, lambda to: safetensors.numpy.save_file(tensors, to, metadata))
@@ -34,8 +33,6 @@ def save_graph(graph: Graph, path: str | os.PathLike[str]) -> None:
 
 def to_bytes(graph: Graph) -> bytes:
     """The contents of the file that `save_graph` would write."""
-    import safetensors.numpy
-
     return safetensors.numpy.save(*_contents(graph))
 
 
@@ -56,8 +53,6 @@ def load_graph(path: str | os.PathLike[str]) -> Graph:
     Raises:
         ValueError: The file is damaged, of another format, or past one of the format's limits.
     """
-    import safetensors
-
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"load_graph takes the path of a file, not {type(path).__name__}")
     with open(path, "rb") as file, _explained(f"cannot load a graph from {os.fspath(path)}"):
@@ -75,19 +70,15 @@ def from_bytes(data: bytes) -> Graph:
 
 
 def _from_bytes(data: bytes) -> Graph:
-    import safetensors.numpy
-
     text, names = _read_header(io.BytesIO(data))
     return build(text, _lookup(names, safetensors.numpy.load(data).__getitem__))
 
 
 @contextmanager
 def _explained(failure: str) -> Iterator[None]:
-    from safetensors import SafetensorError
-
     try:
         yield
-    except SafetensorError as error:
+    except safetensors.SafetensorError as error:
         raise ValueError(f"{failure}: it is damaged: {printable(str(error)[:200])}") from None
     except ValueError as error:
         raise ValueError(f"{failure}: {error}") from None

@@ -10,7 +10,7 @@ from typing import Any
 
 from fusile.dims import SymbolicNumber
 from fusile.lazy.methods import IMPLEMENTATIONS
-from fusile.runtime.locks import fork_safe_import
+from fusile.locks import fork_safe_import
 
 
 @functools.cache

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from fusile.locks import fork_safe_lock
 from fusile.ops.numpy import loaded
-from fusile.runtime.locks import fork_safe_lock
 
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _NEVER_CHANGED = ("fusile", "numpy")

@@ -19,12 +19,17 @@ def fork_safe_lock() -> threading.RLock:
     return lock
 
 
-_importing = fork_safe_lock()
+# A lock for each module, since one for all could deadlock with Python's own among nested imports.
+_import_locks: dict[str, threading.RLock] = {}
+_adding = fork_safe_lock()
 
 
 def fork_safe_import(name: str) -> Any:
     """Import a module on first use. A child forked in mid-import would wait for it for ever."""
-    with _importing:
+    with _adding:
+        if name not in _import_locks:
+            _import_locks[name] = fork_safe_lock()
+    with _import_locks[name]:
         return importlib.import_module(name)
 
 
