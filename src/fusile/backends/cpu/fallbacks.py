@@ -25,13 +25,13 @@ from fusile.runtime.backend import Backend
 _PIECE = 1 << 17
 _FOURIER = (p.fft, p.rfft, p.irfft)
 _ROW_BY_ROW = (p.sort, p.argsort, *_FOURIER)
-# Tiny LU and Cholesky factorisations are no faster on threads.
+_ELIMINATIONS = (p.solve, p.inv, p.cholesky, p.det, p.slogdet)
 _MATRIX_BY_MATRIX = (p.eig, p.eigvals, p.eigh, p.eigvalsh, p.svd, p.svdvals, p.qr)
 # NumPy keeps the GIL for up to 500 matrices. For larger ones, the BLAS starts threads of its own.
 _MATRICES, _LARGEST_MATRIX = 1024, 16
 _SHORTEST_PACKED_ROW = 32
-# Fewer needles would not repay compiling a search.
-_MANY_NEEDLES = 1 << 13
+# Fewer needles, or systems of equations, would not repay compiling a routine.
+_MANY_NEEDLES, _MANY_SYSTEMS, _MANY_ENTRIES = 1 << 13, 64, 1 << 12
 
 
 def run_quickly(
@@ -44,6 +44,9 @@ def run_quickly(
         return compute(*inputs)
     if primitive is p.searchsorted and _suits_quick_search(*inputs):
         return fork_safe_import("fusile.backends.cpu.searching").search(*inputs, **params)
+    if primitive in _ELIMINATIONS and _are_small_systems(inputs):
+        systems = fork_safe_import("fusile.backends.cpu.small_systems")
+        return systems.run(primitive, compute, *inputs)
     if (rank := _whole_axes(primitive, inputs)) is None:
         return compute(*inputs)
     if primitive is p.argsort and _suits_quick_argsort(*inputs):
@@ -87,6 +90,12 @@ def _in_pieces(compute: Callable[..., Any], rows: list[np.ndarray], outer: Any, 
 
 def _each(result: Any) -> Sequence[np.ndarray]:
     return result if isinstance(result, tuple) else [result]
+
+
+def _are_small_systems(inputs: Sequence[np.ndarray]) -> bool:
+    is_small = all(0 < size <= _LARGEST_MATRIX for x in inputs for size in x.shape[-2:])
+    is_many = math.prod(inputs[0].shape[:-2]) >= _MANY_SYSTEMS and inputs[0].size >= _MANY_ENTRIES
+    return is_small and is_many and inputs[0].dtype.kind == "f"
 
 
 def _suits_quick_search(haystack: np.ndarray, needles: np.ndarray) -> bool:
