@@ -162,7 +162,8 @@ class Transposed(Expr):
     """A tile of the buffer ``tag``, copied so that its columns become consecutive.
 
     ``sizes`` are its offset, the stride of its columns, and how many rows and columns it has; then
-    how far apart the rows of the copy lie, and how many elements the largest copy takes.
+    how far apart the rows of the copy lie, and how much room the largest copy takes. All but the
+    offset count *pixels*, and the last size says how many elements make one.
     """
 
     __slots__ = ()

@@ -174,7 +174,7 @@ def merge_dense(nest: Nest) -> Nest:
             ):
                 continue
             sizes = {x: _with_wide_guards(x, outer, inner) for x in found}
-            if all(_walks_as_one(size, outer, inner) for each in sizes.values() for size in each):
+            if all(walks_as_one(size, outer, inner) for each in sizes.values() for size in each):
                 stores = _with_sizes(nest.stores, sizes)
                 merged = Symbol(outer.name + inner.name, limit=extent(outer) * extent(inner))
                 values: dict[Symbol, Size] = {outer: 0, inner: merged.dim}
@@ -205,7 +205,8 @@ def _with_wide_guards(x: Expr, outer: Symbol, inner: Symbol) -> tuple[Size, ...]
     return (*x.sizes[:first], *guards)
 
 
-def _walks_as_one(size: Size, outer: Symbol, inner: Symbol) -> bool:
+def walks_as_one(size: Size, outer: Symbol, inner: Symbol) -> bool:
+    """Whether a step of ``outer`` moves a size as far as all the steps of ``inner``."""
     long, short = stride_of(size, outer), stride_of(size, inner)
     return long is not None and short is not None and long == short * extent(inner)
 

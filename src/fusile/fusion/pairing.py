@@ -135,7 +135,7 @@ def _in_panels(nest: Nest, pairing: _Pairing, tuning: Tuning) -> Choice | None:
             return None
         start = substitute(x.sizes[0], {lane: value - within.dim, depth: 0})
         sizes: Any = (start, stride, extent(depth), extent(within), pitch, extent(depth) * pitch)
-        tile = e.Transposed(x.dtype, (), sizes, tag=x.tag)
+        tile = e.Transposed(x.dtype, (), (*sizes, 1), tag=x.tag)
         return e.TileLoad(x.dtype, (tile,), (depth.dim * pitch + within.dim,))
 
     stores, values = e.transform(nest.stores, replace), {lane: value}

@@ -6,6 +6,7 @@ import pytest
 import fusile as fx
 from fusile.backends.cpu.accesses import Position
 from fusile.backends.cpu.memory import Pointer
+from fusile.backends.cpu.target import host_target
 from tests.compiling import compare, forget_kernels
 
 generator = np.random.default_rng(0)
@@ -75,3 +76,53 @@ def test_borders_of_a_few_pixels(mode, dtype):
     jitted = fx.jit(function)
     for shape in [(20, 32, 32, 3), (3, 45, 70, 3), (2, 5, 4, 3)]:
         compare(function, images(shape, dtype), jitted=jitted)
+
+
+TURNS = {
+    "transposed": lambda a: a.transpose(1, 0, 2),
+    "left": lambda a: np.rot90(a),
+    "right_and_cropped": lambda a: np.rot90(a[1:, 2:], 3).astype(np.float32),
+    "beside_another": lambda a: np.maximum(a[:9, :9], a[:9, :9].transpose(1, 0, 2)),
+    "every_second_row": lambda a: a[::2].transpose(1, 0, 2),
+}
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype"),
+    [(2, "uint8"), (3, "uint8"), (4, "bool"), (3, "float16"), (4, "int16"), (2, "float32")],
+)
+@pytest.mark.parametrize("name", TURNS)
+def test_turned_images_are_copied_a_pixel_at_a_time(name, channels, dtype):
+    jitted = fx.jit(TURNS[name])
+    with fx.profile() as report:
+        jitted(first := images((530, 70, channels), dtype))
+    [kernel] = report.kernels
+    assert f"@transpose{first[0, 0].nbytes}(" in kernel.llvm_ir()
+    for size in [(530, 70), (9, 9), (17, 131), (64, 16), (33, 10)]:
+        compare(TURNS[name], images((*size, channels), dtype), jitted=jitted)
+
+
+def test_turned_images_whose_channels_are_treated_apart():
+    def function(a):
+        return (
+            np.rot90(a) * np.array([1, 2, 3], "uint8"),
+            np.rot90(a[..., ::-1]),
+            np.rot90(a[..., :2]),
+        )
+
+    compare(function, images((70, 90, 3), "uint8"))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+@pytest.mark.parametrize("planes", [8, 11, 15])
+def test_a_few_planes_are_interleaved_without_a_copy(planes, dtype):
+    def function(a):
+        return a.mT + 1
+
+    jitted = fx.jit(function)
+    with fx.profile() as report:
+        jitted(images((3, planes, 300), dtype))
+    is_few = planes * np.dtype(dtype).itemsize < host_target().vector_bytes
+    assert ("@transpose" not in report.kernels[0].llvm_ir()) == is_few
+    for length in (300, 129, 5):
+        compare(function, images((3, planes, length), dtype), jitted=jitted)

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 
 from fusile.backends.cpu.vectors import Vector, join
 
+# Picking takes a shuffle for each pair of columns. Longer rows are padded, so that they halve.
+_PADDED_FROM = 11
+
 
 def pick(vectors: Sequence[Vector], places: Sequence[int]) -> Vector:
     """The elements at these places of the vectors laid end to end, one two-way shuffle for each."""
@@ -21,6 +24,11 @@ def pick(vectors: Sequence[Vector], places: Sequence[int]) -> Vector:
     result = result if others else result.shuffle(layout)
     # LLVM would move arithmetic on two like results ahead of their shuffle.
     return result.fenced() if result.may_hang_llvm(places) else result
+
+
+def _pick_all(vectors: Sequence[Vector], places: Sequence[int]) -> list[Vector]:
+    lanes = vectors[0].lanes
+    return [pick(vectors, places[start : start + lanes]) for start in range(0, len(places), lanes)]
 
 
 def _is_for_llvm(vectors: Sequence[Vector]) -> bool:
@@ -45,6 +53,10 @@ def _deinterleave(vectors: list[Vector]) -> list[Vector]:
     count, lanes = len(vectors), vectors[0].lanes
     if count == 1:
         return vectors
+    if count % 2 and count >= _PADDED_FROM:
+        width = 1 << count.bit_length()
+        places = [row * count + min(x, count - 1) for row in range(lanes) for x in range(width)]
+        return _deinterleave(_pick_all(vectors, places))[:count]
     if count % 2:
         return [pick(vectors, range(column, count * lanes, count)) for column in range(count)]
     # Halving costs one shuffle a vector, where picking costs one for each pair of vectors.
@@ -73,11 +85,12 @@ def _interleave(columns: list[Vector]) -> list[Vector]:
     count, lanes = len(columns), columns[0].lanes
     if count == 1:
         return columns
-    places = [place % count * lanes + place // count for place in range(count * lanes)]
+    if count % 2 and count >= _PADDED_FROM:
+        width = 1 << count.bit_length()
+        padded = _interleave(columns + columns[-1:] * (width - count))
+        return _pick_all(padded, [row * width + x for row in range(lanes) for x in range(count)])
     if count % 2:
-        return [
-            pick(columns, places[start : start + lanes]) for start in range(0, len(places), lanes)
-        ]
+        return _pick_all(columns, [x * lanes + row for row in range(lanes) for x in range(count)])
     mixed = [place % 2 * lanes + place // 2 for place in range(2 * lanes)]
     pairs = zip(_interleave(columns[::2]), _interleave(columns[1::2]))
     return [

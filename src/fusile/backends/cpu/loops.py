@@ -338,9 +338,10 @@ class Emitter:
         return checked_index(x, self.values[x.operands[0]], self.position, self.report)
 
     def _transposed(self, x: Expr) -> Pointer:
-        offset, stride, rows, columns, pitch = map(self.position.first, x.sizes[:-1])
-        tile = self._scratch_at(self._reserve(x.sizes[-1] * x.dtype.itemsize), x.dtype)
-        source, name = self.bases[x.tag] + offset, f"transpose{x.dtype.itemsize}"
+        offset, stride, rows, columns, pitch = map(self.position.first, x.sizes[:-2])
+        width = x.sizes[-1] * x.dtype.itemsize
+        tile = self._scratch_at(self._reserve(x.sizes[-2] * width), x.dtype)
+        source, name = self.bases[x.tag] + offset, f"transpose{width}"
         self.function.call(name, source, stride, tile, pitch, columns, rows)
         return tile
 

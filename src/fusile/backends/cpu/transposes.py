@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import functools
 
-import numpy as np
-
 from fusile.backends.cpu import machine
 from fusile.backends.cpu.builder import Listing, Module
-from fusile.backends.cpu.memory import SECOND_LEVEL
+from fusile.backends.cpu.memory import SECOND_LEVEL, Pointer
 from fusile.backends.cpu.remembering import written
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.vectors import Vector
 from fusile.ir import DType, dtypes
 
 _AHEAD_ROWS = 32
+_DTYPES = {1: dtypes.uint8, 2: dtypes.uint16, 4: dtypes.float32, 8: dtypes.float64}
 
 
 def transposed(rows: list[Vector]) -> list[Vector]:
@@ -36,13 +35,33 @@ def transposed(rows: list[Vector]) -> list[Vector]:
     return rows
 
 
+def _transposed_triples(rows: list[Vector], padded: DType) -> list[Vector]:
+    """The same for elements of three lanes, which fit into one lane of ``padded``."""
+    places = range(len(rows))
+    spread = [3 * place + min(part, 2) for place in places for part in range(4)]
+    close = [4 * place + part for place in places for part in range(3)]
+    columns = transposed([row.shuffle(spread).bits_as(padded).fenced() for row in rows])
+    return [column.bits_as(rows[0].dtype).shuffle(close) for column in columns]
+
+
 def transpose_module(target: Target, width: int) -> Module:
-    """``transpose<width>(source, stride, destination, stride, rows, columns)`` for any elements."""
-    dtype: DType = np.dtype({1: "u1", 2: "u2", 4: "f4", 8: "f8"}[width])
+    """``transpose<width>(source, stride, destination, stride, rows, columns)`` for any elements.
+
+    An element of 3 or 6 bytes, such as a pixel, is loaded as three parts and padded to four.
+    """
+    parts = 3 if width % 3 == 0 else 1
+    part, padded = _DTYPES[width // parts], _DTYPES[1 << (width - 1).bit_length()]
     module, size = Module(target), dtypes.int64
-    function = module.function(f"transpose{width}", [dtype], size, [dtype], size, size, size)
+    function = module.function(f"transpose{width}", [part], size, [part], size, size, size)
     source, source_stride, destination, stride, rows, columns = function.arguments
-    side = min(target.lanes(dtype), 16 if width >= 4 else 8)
+    side = min(target.lanes(padded), 16 if padded.itemsize >= 4 else 8)
+
+    def read(row: Vector, column: Vector, line: int = 0) -> Pointer:
+        return source + (row * source_stride + column) * parts + source_stride * (line * parts)
+
+    def written_at(row: Vector, column: Vector, line: int = 0) -> Pointer:
+        return destination + (column * stride + row) * parts + stride * (line * parts)
+
     whole = (rows >= side) & (columns >= side)
     with (
         function.when(whole),
@@ -51,17 +70,14 @@ def transpose_module(target: Target, width: int) -> Module:
     ):
         # The last squares move back to end at the edge, and so redo a few elements.
         row, column = row.smaller(rows - side), column.smaller(columns - side)
-        corner, target_corner = (
-            source + row * source_stride + column,
-            destination + column * stride + row,
-        )
-        square = [(corner + source_stride * line).load(side) for line in range(side)]
+        square = [read(row, column, line).load(side * parts) for line in range(side)]
         for line in range(_AHEAD_ROWS, _AHEAD_ROWS + side):
-            (corner + source_stride * line).prefetch(SECOND_LEVEL)
-        for line, vector in enumerate(transposed(square)):
-            (target_corner + stride * line).store(vector)
+            read(row, column, line).prefetch(SECOND_LEVEL)
+        square = transposed(square) if parts == 1 else _transposed_triples(square, padded)
+        for line, vector in enumerate(square):
+            written_at(row, column, line).store(vector)
     with function.when(~whole), function.loop(0, rows) as row, function.loop(0, columns) as column:
-        (destination + column * stride + row).store((source + row * source_stride + column).load())
+        written_at(row, column).store(read(row, column).load(parts))
     return module
 
 
