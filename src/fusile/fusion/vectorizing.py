@@ -12,7 +12,7 @@ from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, extent
 from fusile.fusion.indices import TYPICAL_SIZE, estimate
 from fusile.fusion.lookups import table_of, varying_indices
-from fusile.fusion.loops import SHORT, SHORT_ROW, UNROLLABLE, Tuning, stride_of
+from fusile.fusion.loops import SHORT_ROW, UNROLLABLE, Tuning, stride_of
 from fusile.fusion.schedule import Fold, Loop, Statement, arrange
 from fusile.fusion.steps import Nest
 
@@ -88,8 +88,6 @@ class _Counter:
     def __init__(self, choice: Choice, tuning: Tuning) -> None:
         self.choice, self.tuning = choice, tuning
         self.lanes = tuning.vector_bytes // 4
-        # Under a mask, only the shortest rows are loaded whole.
-        self.all_tail = False
         # The instructions that are written for loads and stores, however often they run.
         self.accesses = 0.0
         guarded = (x for x in e.walk(choice.nest.stores) if type(x) is e.Load and x.sizes[1:])
@@ -116,7 +114,6 @@ class _Counter:
                 if lane is None and runs_in_vectors(
                     statement, self.choice.lane, self.choice.nest.ordered
                 ):
-                    self.all_tail = trips < self.lanes
                     trips, inner = -(-trips // self.lanes), statement.variable
                     total += _FOLD_ACROSS_LANES_COST * len(statement.folds)
                     total += (
@@ -149,8 +146,6 @@ class _Counter:
             return 1
         # Rows are loaded whole only if their columns are known.
         stride = None if x.binds and type(x) is e.Load else stride
-        if self.all_tail and not (isinstance(stride, int) and abs(stride) <= SHORT):
-            return 1.5 * self.lanes * count
         if (
             isinstance(stride, int)
             and 0 < abs(stride) <= UNROLLABLE

@@ -12,7 +12,7 @@ from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.vectors import Vector, join
 from fusile.dims import Size, Symbol, evaluate, product, symbols_of
 from fusile.dims.expression import Call, sorted_terms
-from fusile.fusion.loops import SHORT, stride_of
+from fusile.fusion.loops import stride_of
 from fusile.ir import dtypes
 
 
@@ -154,11 +154,6 @@ class Position:
             mask = mask.shuffle(backward)
         return start.load(lanes, mask).shuffle(backward)
 
-    def reaches_rows_whole(self, base: Pointer, stride: int) -> bool:
-        """Whether short rows can be loaded and stored as vectors. In a tail, only the shortest."""
-        # Narrow lanes are many, and no instruction gathers them.
-        return self.mask is None or abs(stride) <= SHORT * (2 if base.stored.itemsize <= 2 else 1)
-
     def load_columns(
         self, base: Pointer, address: Size, guards: Sequence[Size], stride: int, span: int
     ) -> list[Vector]:
@@ -217,7 +212,7 @@ class Position:
             (base + self.first(address)).store_first(values[0].splat(lanes), self.active)
         elif stride == count == 1:
             (base + self.first(address)).store(values[0].splat(lanes), mask)
-        elif stride == count and self.reaches_rows_whole(base, count):
+        elif stride == count:
             start = base + self.first(address)
             pieces = rows_of([value.splat(lanes) for value in values])
             if mask is not None:

@@ -40,7 +40,7 @@ class Columns:
         stride, used = position.stride(address), self._used[row]
         if table := _table_in_registers(position, base, x, used):
             return pick_from_table(x, table, position, base)
-        if _are_side_by_side(position, base, x, len(used)):
+        if _are_side_by_side(position, x, len(used)):
             assert isinstance(stride, int)
             first = _start_of_row(column, used, abs(stride))
             last = max(other for other in used if other - first < abs(stride))
@@ -80,14 +80,13 @@ def _start_of_row(column: int, used: set[int], width: int) -> int:
     return first
 
 
-def _are_side_by_side(position: Position, base: Pointer, x: Expr, columns: int) -> bool:
+def _are_side_by_side(position: Position, x: Expr, columns: int) -> bool:
     """Whether the rows of neighbouring lanes are neighbours too, and can be loaded together."""
     stride = position.stride(x.sizes[0])
     return (
         isinstance(stride, int)
         # Of rows that are longer than a vector, a few columns are sooner picked one by one.
         and 2 <= abs(stride) <= min(UNROLLABLE, position.lanes * columns)
-        and position.reaches_rows_whole(base, stride)
         and not x.binds
         and position.conditions(x.sizes[1:])[1] is None
     )
