@@ -64,7 +64,7 @@ def _suits_shuffles(nest: Nest, row: Symbol, column: Symbol, tuning: Tuning) -> 
     return (
         nest.variables[-2:] == (row, column)
         and (tuning.known(extent(column)) or lanes) < lanes
-        and (tuning.known(extent(row)) or 2 * lanes) >= 2 * lanes
+        and (tuning.known(extent(row)) or lanes) >= lanes // 4
         and all(is_near(stride_of(x.sizes[0], row)) for x in loads)
     )
 

@@ -126,3 +126,21 @@ def test_a_few_planes_are_interleaved_without_a_copy(planes, dtype):
     assert ("@transpose" not in report.kernels[0].llvm_ir()) == is_few
     for length in (300, 129, 5):
         compare(function, images((3, planes, length), dtype), jitted=jitted)
+
+
+BLOCKS = {
+    "cropped": lambda a, k: a[:, : a.shape[1] // k * k].reshape(len(a), -1, k).max(-1),
+    "padded": lambda a, k: np.pad(a, [(0, 0), (k, 0)])[:, 1::k] + 1,
+    "padded_backward": lambda a, k: np.pad(a, [(0, 0), (1, k)], constant_values=7)[:, ::-k] + 1,
+}
+
+
+@pytest.mark.skipif(host_target().vector_bytes < 64, reason="narrower vectors may pick columns")
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("width", [3, 6, 8])
+@pytest.mark.parametrize("name", BLOCKS)
+def test_a_few_blocks_in_each_row_are_not_gathered(name, width, dtype, monkeypatch):
+    monkeypatch.setattr(Pointer, "gather", None)
+    forget_kernels()
+    for length in (12 * width + 1, 23 * width - 1):
+        compare(lambda a: BLOCKS[name](a, width), images((150, length), dtype))

@@ -9,7 +9,7 @@ from typing import Any
 from fusile.backends.cpu.builder import Function
 from fusile.backends.cpu.interleaving import columns_of, rows_of
 from fusile.backends.cpu.memory import Pointer
-from fusile.backends.cpu.vectors import Vector, join
+from fusile.backends.cpu.vectors import Vector, join, select
 from fusile.dims import Size, Symbol, evaluate, product, symbols_of
 from fusile.dims.expression import Call, sorted_terms
 from fusile.fusion.loops import stride_of
@@ -154,30 +154,57 @@ class Position:
             mask = mask.shuffle(backward)
         return start.load(lanes, mask).shuffle(backward)
 
+    def lanes_inside(self, guards: Sequence[Size]) -> tuple[Any, Any] | None:
+        """The first and the end of the lanes for which guards hold; None if that is no range."""
+        begin: Any = 0
+        end: Any = self.lanes if self.mask is None else self.active
+        for guard in (guard for guard in guards if guard not in self.settled):
+            if (stride := self.stride(guard)) == 1:
+                begin = (-self.first(guard)).larger(begin)
+            elif stride == -1:
+                end = (self.first(guard) + 1).smaller(end)
+            elif stride != 0:
+                return None
+        return begin, end
+
     def load_columns(
         self, base: Pointer, address: Size, guards: Sequence[Size], stride: int, span: int
     ) -> list[Vector]:
         """The first ``span`` columns of rows that lie ``stride`` apart, forward or backward."""
         start, lanes = base + self.first(address), self.lanes
-        start = start + (lanes - 1) * min(stride, 0)
-        if (shared := self.conditions(guards)[0]) is not None:
-            start = start.unless(~shared, self.function.zeros(base.dtype))
-        columns = columns_of(self._load_rows(start, abs(stride), span, stride < 0), abs(stride))
+        start, (allowed, each) = start + (lanes - 1) * min(stride, 0), self.conditions(guards)
+        rows: Any = self.lanes_inside(guards)
+        if each is not None:
+            has_any = rows[0] < rows[1]
+            allowed = both(allowed, has_any)
+            # With no row inside, the first ones are read from zeros.
+            begin, end = rows
+            begin = begin if isinstance(begin, int) else select(has_any, begin, 0)
+            rows = begin, select(has_any, self.function.integer(end), 1)
+        if allowed is not None:
+            start = start.unless(~allowed, self.function.zeros(base.dtype))
+        if each is None and self.mask is None:
+            loaded = self._load_all_rows(start, abs(stride), span)
+        else:
+            begin, end = rows if stride > 0 else (lanes - rows[1], lanes - rows[0])
+            stop = (end - 1) * abs(stride) + span
+            loaded = self._load_part(start, lanes * abs(stride), begin * abs(stride), stop)
+        columns = columns_of(loaded, abs(stride))
         return columns if stride > 0 else [x.shuffle(range(lanes - 1, -1, -1)) for x in columns]
 
-    def _load_rows(self, start: Pointer, stride: int, span: int, is_backward: bool) -> Vector:
-        """A row for each lane. A tail lacks the last rows, or going backward the first."""
+    def _load_part(self, start: Pointer, count: int, first: Any, stop: Any) -> Vector:
+        """So many elements, of which only those in a range exist."""
         function, lanes = self.function, self.lanes
-        if self.mask is not None:
-            count = (self.active - 1) * stride + span
-            if function.target.has_masks(start.stored) and not is_backward:
-                pieces = [
-                    (start + first).load(lanes, function.first_lanes(count - first, lanes))
-                    for first in range(0, stride * lanes, lanes)
-                ]
-                return join(pieces)
-            first = (lanes - self.active) * stride if is_backward else 0
-            return start.readable(lanes * stride, first, first + count).load(lanes * stride)
+        if not (function.target.has_masks(start.stored) and isinstance(first, int) and first == 0):
+            return start.readable(count, first, stop).load(count)
+        places = range(0, count, lanes)
+        return join(
+            [(start + x).load(lanes, function.first_lanes(stop - x, lanes)) for x in places]
+        )
+
+    def _load_all_rows(self, start: Pointer, stride: int, span: int) -> Vector:
+        """A row for each lane. Only the last one may end after its first ``span`` columns."""
+        lanes = self.lanes
         if span == stride and start.dtype.itemsize == 1:
             return start.load(lanes * stride)
         # The last vector is moved back, so that it ends on the last element that surely exists.

@@ -88,7 +88,7 @@ def _are_side_by_side(position: Position, x: Expr, columns: int) -> bool:
         # Of rows that are longer than a vector, a few columns are sooner picked one by one.
         and 2 <= abs(stride) <= min(UNROLLABLE, position.lanes * columns)
         and not x.binds
-        and position.conditions(x.sizes[1:])[1] is None
+        and position.lanes_inside(x.sizes[1:]) is not None
     )
 
 

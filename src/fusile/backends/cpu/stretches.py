@@ -14,6 +14,7 @@ from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr
 from fusile.fusion.loops import stride_of
 from fusile.fusion.schedule import Loop
+from fusile.fusion.tiling import is_near
 
 # Stretches that are known to be shorter would take longer than a division in each lane.
 _SHORTEST = 6
@@ -30,12 +31,10 @@ class Stretches:
         guards = (guard for x in guarded for guard in x.sizes[type(x) is e.Load :])
         self._guards = list(dict.fromkeys(guards))
         calls = (call for x in body if not x.binds for size in x.sizes for call in calls_in(size))
+        loads = (x for x in body if type(x) is e.Load and any(map(self._flips_once, x.sizes[1:])))
+        strides = (stride_of(x.sizes[0], self.variable) for x in loads if x.dtype.itemsize <= 2)
         # Under a mask, these would be loaded one by one.
-        self._picks_narrow_columns = any(
-            x.dtype.itemsize <= 2 and stride_of(x.sizes[0], self.variable) not in (0, 1, -1, None)
-            for x in body
-            if type(x) is e.Load and any(map(self._flips_once, x.sizes[1:]))
-        )
+        self._picks_narrow_columns = any(x not in (0, None) and not is_near(x) for x in strides)
         self._steps = {call: step for call in calls if (step := self._step_of(call))}
 
     def __bool__(self) -> bool:
