@@ -6,6 +6,7 @@ import pytest
 import fusile as fx
 from fusile.backends.cpu import execution
 from fusile.backends.cpu.target import host_target
+from tests.compiling import run_compiled
 
 generator = np.random.default_rng(0)
 
@@ -102,3 +103,22 @@ def test_only_light_folds_are_narrowed_and_only_on_amd():
             f'"prefer-vector-width"="{8 * size}"' in kernel.llvm_ir() and kernel.bytes > x.nbytes
             for kernel in report.kernels
         )
+
+
+@pytest.mark.parametrize(("width", "kernels"), [(10, 1), (21, 3), (200, 1)])
+def test_the_logarithms_of_short_rows_fill_vectors_of_their_own(width, kernels):
+    def log_softmax(x):
+        shifted = x - x.max(-1, keepdims=True)
+        return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+    if host_target().vector_bytes < 32:
+        pytest.skip("such rows fill many narrow vectors")
+    x = np.random.default_rng(0).standard_normal((900, width), np.float32)
+    x[3, 5], x[4, 0], x[5, 2] = np.nan, -np.inf, np.inf
+    jitted = fx.jit(log_softmax)
+    for rows in (900, 701):
+        before = fx.stats().launches
+        found = run_compiled(None, x[:rows], jitted=jitted)
+        with np.errstate(invalid="ignore"):
+            np.testing.assert_allclose(found, log_softmax(x[:rows].astype(float)), atol=2e-6)
+        assert fx.stats().launches - before == kernels

@@ -21,7 +21,7 @@ from fusile.fusion.loops import SHORT, SHORT_ROW, SHORT_SUM, UNROLLABLE, Tuning
 from fusile.fusion.pairing import pair_choices, separate_pairs
 from fusile.fusion.peeling import peel_remainder
 from fusile.fusion.ranges import narrow_integers
-from fusile.fusion.separating import separate_reductions
+from fusile.fusion.separating import separate_reductions, separate_short_rows
 from fusile.fusion.shared_indices import check_once
 from fusile.fusion.side_by_side import rows_side_by_side
 from fusile.fusion.sliding import sliding_choice
@@ -123,6 +123,7 @@ def _kernels(
         copy_shared,
         separate_pairs,
         separate_reductions,
+        separate_short_rows,
         split_reductions,
         split_tally,
     ):

@@ -6,20 +6,23 @@ run different ways want different chunks, and vectors along different axes.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from fusile.dims import Size, Symbol, product
 from fusile.fusion import expressions as e
 from fusile.fusion.chunks import chunk_size, outermost_reductions, runs_down_columns
 from fusile.fusion.expressions import Expr, Load, Slot, Store, extent
 from fusile.fusion.indices import dense_strides, offset_of
-from fusile.fusion.loops import Tuning
+from fusile.fusion.loops import UNROLLABLE, Tuning, stride_of
 from fusile.fusion.steps import Nest
 from fusile.fusion.vectorizing import work_of
-from fusile.ir import DType
+from fusile.ir import DType, topological_order
 
 # With less work than this, another launch costs more than it can save.
 _MUCH_WORK = 1 << 16
+# The instructions of an exponential, and of that with a logarithm. Shorter chains, and longer rows,
+# gain less than a second pass over memory would cost.
+_COSTLY, _LONG_CHAIN, _FEW_VECTORS = 18, 40, 3
 
 
 def separate_reductions(
@@ -27,7 +30,7 @@ def separate_reductions(
 ) -> list[Nest]:
     """The nest, after those that compute the reductions which are better off alone."""
     misfits = _misfits(nest, tuning)
-    if not misfits or (tuning.known(work_of(nest)) or _MUCH_WORK) < _MUCH_WORK:
+    if not misfits or not _has_much_work(nest, tuning):
         return [nest]
     # Those that can share a pass leave together.
     alike = [x for x in misfits if (x.free, x.binds) == (misfits[0].free, misfits[0].binds)]
@@ -37,8 +40,46 @@ def separate_reductions(
     return [each for part in parts for each in separate_reductions(part, tuning, new_slot)]
 
 
+def separate_short_rows(
+    nest: Nest, tuning: Tuning, new_slot: Callable[[DType, Size], Slot]
+) -> list[Nest]:
+    """The nest, after those that fold its short rows and do costly work on the results.
+
+    In a log-softmax, each row would be one long chain of steps, with the logarithm in one lane.
+    """
+    found = e.walk(nest.stores)
+    folds = [x for x in found if isinstance(x, e.Reduce) and x.free < frozenset(nest.variables)]
+    if not folds or any(x.free != folds[0].free or not _is_short(x, tuning) for x in folds):
+        return [nest]
+
+    def costly_work(stores: Iterable[Expr]) -> list[Expr]:
+        outside = topological_order(stores, lambda x: () if x in folds else x.operands)
+        return [x for x in outside if x.free == folds[0].free and e.cost(x) >= _COSTLY]
+
+    is_long = sum(cost for cost in map(e.cost, found) if cost >= _COSTLY) >= _LONG_CHAIN
+    if not (is_long and costly_work(nest.stores) and _has_much_work(nest, tuning)):
+        return [nest]
+    statistics, loads = stored_apart(folds, nest.variables, new_slot)
+    rest = e.transform(nest.stores, lambda x, _: loads.get(x))
+    results, loads = stored_apart(costly_work(rest), nest.variables, new_slot)
+    rest = e.transform(rest, lambda x, _: loads.get(x))
+    return [statistics, results, nest._replace(stores=tuple(rest))]
+
+
+def _has_much_work(nest: Nest, tuning: Tuning) -> bool:
+    return (tuning.known(work_of(nest)) or _MUCH_WORK) >= _MUCH_WORK
+
+
+def _is_short(fold: Expr, tuning: Tuning) -> bool:
+    """Whether a fold runs along a row that is too long to unroll, but has only a few vectors."""
+    length, found = tuning.known(product(map(extent, fold.binds))), e.walk(fold.operands)
+    is_dense = any(type(x) is Load and stride_of(x.sizes[0], fold.binds[-1]) == 1 for x in found)
+    most = _FEW_VECTORS * tuning.vector_bytes // max(fold.operands[0].dtype.itemsize, 4)
+    return is_dense and length is not None and UNROLLABLE < length <= most
+
+
 def stored_apart(
-    values: list[Expr], variables: Iterable[Symbol], new_slot: Callable[[DType, Size], Slot]
+    values: Sequence[Expr], variables: Iterable[Symbol], new_slot: Callable[[DType, Size], Slot]
 ) -> tuple[Nest, dict[Expr, Expr]]:
     """A nest that stores values of the same variables, and the load that reads each back."""
     variables = tuple(v for v in variables if v in values[0].free)
