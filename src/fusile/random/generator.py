@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
-from numpy.random import SeedSequence
 
 import fusile as fx
 from fusile.dims import TraceError, as_size, require, symbolic
@@ -17,6 +16,7 @@ from fusile.ir import DType, dtypes
 from fusile.lazy.array import Array
 from fusile.lazy.concrete import known_value
 from fusile.lazy.tracing import batches_sharing, is_tracing
+from fusile.locks import fork_safe_import
 from fusile.ops.operands import WEAK, array_or_number, as_array, merge_shapes
 from fusile.random import bits
 
@@ -232,7 +232,8 @@ def _key_for(seed: Any) -> Array:
             "make the generator outside, and pass or capture it"
         )
     try:
-        sequence = seed if isinstance(seed, SeedSequence) else SeedSequence(seed)
+        kind = fork_safe_import("numpy.random").SeedSequence
+        sequence = seed if isinstance(seed, kind) else kind(seed)
     except (TypeError, ValueError) as error:
         raise type(error)(
             f"a seed is None, a non-negative integer or a sequence of them, not {seed!r}"

@@ -37,6 +37,7 @@ def program(x, half, bytes_, at, images, filters):
         *(fx.nn.attention(x, x, x, causal=True), fx.nn.conv(images, filters, padding=1)),
         *(images.mT + images, bytes_[:, :99].reshape(100, 33, 3)[:, ::-1] + 1),
         *(x[:, at], np.pad(x.T, 1), np.repeat(x, 2, 1)[:, 1:] + 1, totals),
+        *(x[:, :21].argmax(1), np.rot90(bytes_[:, :99].copy().reshape(100, 33, 3))),
     )
 
 

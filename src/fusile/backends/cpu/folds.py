@@ -152,7 +152,8 @@ class Best(Accumulator):
         self, function: Function, x: Expr, lanes: int, along: bool, combine: Combine
     ) -> None:
         super().__init__(function, x, lanes, along, combine)
-        count = extent(x.binds[-1])
+        self.count = count = extent(x.binds[-1])
+        self.found: Vector | None = None
         is_short = isinstance(count, int) and count <= SHORT_ROW and self.dtype.itemsize <= 4
         # Places as wide as the values are chosen by the same masks.
         self.narrow = np.dtype(f"i{max(self.dtype.itemsize, 2)}")
@@ -162,6 +163,10 @@ class Best(Accumulator):
 
     def add(self, value: Vector, mask: Vector | None, index: Vector) -> None:
         value = self._masked(value, mask)
+        is_whole = index.literal == 0 and isinstance(self.count, int) and value.lanes >= self.count
+        if self.along and is_whole:
+            self.found = self._first_extreme(value)
+            return
         pieces = value.split(self.lanes) if self.along else [value.splat(self.lanes)]
         # The pieces first compete among themselves, which need not wait for the steps before.
         rivals = [
@@ -177,6 +182,14 @@ class Best(Accumulator):
             (self.total.value, self.place.value), (piece, place)
         )
 
+    def _first_extreme(self, row: Vector) -> Vector:
+        """In a row that is one vector, no places need to be carried along."""
+        if self.dtype.kind != "f":
+            return (row == fold_pieces(row, 1, self.combine)).first_true()
+        choose = Vector.larger if self.operator == "maximum" else Vector.smaller
+        extreme, nan = (row == fold_pieces(row, 1, choose)).first_true(), (row != row).first_true()
+        return select(nan < row.lanes, nan, extreme)
+
     def _winner(self, early: _Rival, late: _Rival) -> _Rival:
         wins = ~(late[0] <= early[0] if self.operator == "maximum" else late[0] >= early[0])
         if self.dtype.kind == "f":
@@ -185,6 +198,8 @@ class Best(Accumulator):
 
     def finish(self) -> Vector:
         best, place = self.total.finish(), self.place.finish()
+        if self.found is not None:
+            return self.found
         if not self.along:
             return place.to(dtypes.int64)
         wins = best == fold_pieces(best, 1, self.combine)

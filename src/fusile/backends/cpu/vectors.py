@@ -299,6 +299,14 @@ class Vector:
         total = self.function.call_text("i16", callee, [self.to(dtypes.int16)])
         return self._new(total, dtypes.int16, 1).to(dtypes.int64)
 
+    def first_true(self) -> Vector:
+        """The first true lane of a bool vector, or the number of lanes, as an int64 scalar."""
+        function, kind = self.function, f"i{self.lanes}"
+        bits = f"{kind} {function.pure(f'bitcast {self} to {kind}')}"
+        zeros = function.pure(function.call_text(kind, f"llvm.cttz.{kind}", [bits, "i1 false"]))
+        cast = "zext" if self.lanes < 64 else "trunc" if self.lanes > 64 else "bitcast"
+        return self._new(f"{cast} {kind} {zeros} to i64", dtypes.int64, 1)
+
     def _fold_bits(self, name: str) -> Vector:
         if self.lanes == 1:
             return self
