@@ -75,10 +75,12 @@ class Prefetcher:
         function, lines = position.function, 0
         for x in self.streams.get(loop, ()) if position.lane is not None else ():
             stride = position.stride(x.sizes[0])
-            if not isinstance(stride, int) or not 0 < stride <= UNROLLABLE:
+            # A scan is too slow for the core to run ahead of, against the way that rows follow.
+            is_backward = stride == -1 and any(type(y) is e.Scan for y in loop.folds)
+            if not isinstance(stride, int) or not (0 < stride <= UNROLLABLE or is_backward):
                 continue
             lanes = position.active if isinstance(position.active, int) else position.lanes
-            span = stride * x.dtype.itemsize * lanes
+            span = abs(stride) * x.dtype.itemsize * lanes
             # A loop that moves a pixel at a time would ask for each line many times.
             if 4 * span < LINE_BYTES and not loop.adds_to_a_fold:
                 continue
@@ -98,6 +100,8 @@ class Prefetcher:
     ) -> tuple[Vector, dict[int, int]]:
         """An element's offset, and for each level of cache how many bytes past it to fetch."""
         address = x.sizes[0]
+        if position.stride(address) == -1:  # The next of short rows, or the rest of a long one.
+            return position.first(address), {FIRST_LEVEL: _FAR_BYTES, SECOND_LEVEL: -_FAR_BYTES}
         if band:
             return band.in_next(position).first(address), {SECOND_LEVEL: 0}
         if self.partner is not None:

@@ -83,8 +83,9 @@ def main_steps(
     if multiple >= tail:
         # Chains, and folds inside, need the whole width to hide their latency.
         return [main] if multiple < main and (chained or not loop.is_leaf) else []
-    # With cheap masks, one masked loop is as fast as two loops, and half the code.
-    if main == tail and dense and "avx512bw" in target.features:
+    # Beside much work, one masked loop is as fast as two loops, and half the code.
+    is_scan = any(type(x) is e.Scan for x in loop.folds)
+    if main == tail and dense and not is_scan and "avx512bw" in target.features:
         return []
     # A row may be short, and would then be all tail.
     is_row = kernel.nest.variables != (loop.variable,)
