@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fusile as fx
+from fusile.backends.cpu.target import host_target
 
 generator = np.random.default_rng(0)
 
@@ -146,3 +147,16 @@ def test_the_same_bits_on_any_threads(name):
         fx.set_num_threads(threads)
         results.add(call(a, b).tobytes())
     assert len(results) == 1
+
+
+@pytest.mark.skipif(host_target().vector_bytes < 64, reason="narrower vectors may run along rows")
+def test_open_numbers_of_short_rows_of_bytes_take_panels():
+    def distances(a, b):
+        return abs(a[:, None].astype("int32") - b).sum(-1)
+
+    jitted, draw = fx.jit(distances), np.random.default_rng(0)
+    for rows in (300, 1100):
+        a, b = (draw.integers(0, 256, (count, 20), "uint8") for count in (rows, rows + 7))
+        with fx.profile() as report:
+            np.testing.assert_array_equal(jitted(a, b), distances(a, b), strict=True)
+        assert ["@transpose1" in kernel.llvm_ir() for kernel in report.kernels] == [True]

@@ -104,7 +104,9 @@ class _Counter:
             return (
                 min(max(estimate(size), 1), TYPICAL_SIZE) if any(calls_in(size)) else TYPICAL_SIZE
             )
-        return _longest(size)
+        # A panel that could take more rows than a typical array has is no longer than that.
+        is_panel = self.choice.lane is not None and size == extent(self.choice.lane)
+        return max(estimate(size), 1) if is_panel else _longest(size)
 
     def _block(self, statements: Sequence[Statement], lane: Symbol | None) -> float:
         total = 0.0

@@ -75,8 +75,7 @@ class Prefetcher:
         function, lines = position.function, 0
         for x in self.streams.get(loop, ()) if position.lane is not None else ():
             stride = position.stride(x.sizes[0])
-            # A scan is too slow for the core to run ahead of, against the way that rows follow.
-            is_backward = stride == -1 and any(type(y) is e.Scan for y in loop.folds)
+            is_backward = stride == -1 and function.target.is_late_zen
             if not isinstance(stride, int) or not (0 < stride <= UNROLLABLE or is_backward):
                 continue
             lanes = position.active if isinstance(position.active, int) else position.lanes
