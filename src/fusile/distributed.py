@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 import fusile as fx
+import fusile.nn
 from fusile.dims import TraceError
 from fusile.ir import dtypes
 from fusile.ir.extras import require

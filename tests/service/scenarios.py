@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -91,6 +92,20 @@ def first_imports_keep_forks_out():
     _use_late_parts()
     unlocked = [name for name, held in is_locked.items() if not held]
     assert "safetensors" in is_locked and not unlocked, unlocked
+
+
+def first_imports_on_two_threads():
+    """One thread is held up inside the import of a package that the other one's needs."""
+
+    def pause(frame, event, argument):
+        is_import = frame.f_code.co_name == "module_from_spec"
+        if is_import and frame.f_locals["spec"].name == "fusile.nn":
+            time.sleep(0.3)
+
+    threading.settrace(pause)
+    with ThreadPoolExecutor(3) as threads:
+        uses = [threads.submit(getattr, fx, name) for name in ("nn", "optim", "distributed")]
+        assert all(use.result().__all__ for use in uses)
 
 
 def _use_late_parts():

@@ -25,6 +25,10 @@ def test_no_fork_can_land_in_the_imports_of_a_first_call():
     run(SCENARIOS, "first_imports_keep_forks_out()")
 
 
+def test_threads_may_each_be_the_first_to_use_a_sub_package():
+    run(SCENARIOS, "first_imports_on_two_threads()")
+
+
 def test_a_fork_gets_its_turn_among_busy_threads():
     run(SCENARIOS, "fork_among_nested_locks()", PYTHONWARNINGS="ignore")
 

@@ -88,25 +88,29 @@ def subtract():
     print(fx.jit(lambda x: x - 1)(np.full(9, 5.0))[0], bool(sources.fingerprint()))
 
 
-def subtract_during_an_upgrade():
-    assert sources.fingerprint()
-    Path(builder.__file__).touch()
+def subtract_during_an_upgrade(link, new_version):
+    os.unlink(link)
+    os.symlink(new_version, link)
     subtract()
 
 
 def test_ir_from_another_version_of_the_compiler_is_not_used(tmp_path):
-    package = shutil.copytree(Path(fx.__file__).parent, tmp_path / "fusile")
-    environment = {"FUSILE_CACHE_DIR": tmp_path, "PYTHONPATH": tmp_path}
-    time.sleep(1.1)  # Newer files count as changed under the process.
-    assert run(__name__, "subtract()", **environment) == "4.0 True\n"
-    rules = package / "backends" / "cpu" / "elementwise.py"
+    old, new, link = (tmp_path / name for name in ("old", "new", "current"))
+    for version in (old, new):
+        shutil.copytree(Path(fx.__file__).parent, version / "fusile")
+    # The new version differs in what it computes, but not in a file's size or time of writing.
+    rules = new / "fusile" / "backends" / "cpu" / "elementwise.py"
     before = rules.stat()
     rules.write_text(rules.read_text().replace("operator.sub", "operator.add"))
     os.utime(rules, ns=(before.st_atime_ns, before.st_mtime_ns))
     shutil.rmtree(rules.parent / "__pycache__", ignore_errors=True)
-    time.sleep(1.1)
+    link.symlink_to(old)
+    time.sleep(1.1)  # Newer files count as changed under the process.
+    environment = {"FUSILE_CACHE_DIR": tmp_path, "PYTHONPATH": link, "PYTHONPYCACHEPREFIX": ""}
+    assert run(__name__, "subtract()", **environment) == "4.0 True\n"
+    upgrade = f"subtract_during_an_upgrade({str(link)!r}, {str(new)!r})"
+    assert run(__name__, upgrade, **environment) == "4.0 False\n"
     assert run(__name__, "subtract()", **environment) == "6.0 True\n"
-    assert run(__name__, "subtract_during_an_upgrade()", **environment) == "6.0 False\n"
 
 
 def lazy_sizes(first):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import fusile as fx
+import fusile.nn
 from fusile.ir import dtypes
 from fusile.lazy import trees
 from fusile.lazy.array import Array

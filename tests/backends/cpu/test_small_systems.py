@@ -83,6 +83,14 @@ def test_a_singular_matrix_among_many(name, block, doubted):
     assert doubted == [[77]]
 
 
+@pytest.mark.parametrize("size", [3, 4, 8, 16])
+def test_no_semidefinite_matrix_passes_for_definite(size, doubted):
+    factors = generator.integers(-99, 100, (5000, size, size - 1)).astype(float)
+    with pytest.raises(np.linalg.LinAlgError):
+        check("cholesky", factors @ factors.mT)
+    assert len(doubted[0]) == 5000
+
+
 def test_the_bits_do_not_depend_on_the_threads(doubted):
     [x], results = operands_for("inv", (30_001,), 3), set()
     for threads in (1, 3):

@@ -170,7 +170,10 @@ class Position:
     def load_columns(
         self, base: Pointer, address: Size, guards: Sequence[Size], stride: int, span: int
     ) -> list[Vector]:
-        """The first ``span`` columns of rows that lie ``stride`` apart, forward or backward."""
+        """The first ``span`` columns of rows that lie ``stride`` apart, forward or backward.
+
+        The guards must hold for a range of lanes. The other lanes hold anything.
+        """
         start, lanes = base + self.first(address), self.lanes
         start, (allowed, each) = start + (lanes - 1) * min(stride, 0), self.conditions(guards)
         rows: Any = self.lanes_inside(guards)

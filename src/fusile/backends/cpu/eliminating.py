@@ -18,6 +18,8 @@ from fusile.ir import DType, dtypes
 
 # Beside the sum of a matrix's entries, a smaller pivot could be zero with LAPACK's rounding.
 _LEAST_SHARE = 1e-12
+# Cholesky's method cannot choose its pivots, so a small one magnifies the rounding in the next.
+_LEAST_SHARE_OF_DIAGONAL = 1e-5
 # LAPACK treats pivots near the end of the range in a way of its own.
 _LEAST_PIVOT = 1e-280
 _word = dtypes.int64
@@ -161,6 +163,7 @@ def cholesky_module(target: Target, dtype: DType) -> Module:
                     entry.value = entry.value / a[column, column]
                 with function.when(column == row):
                     a.require_large(entry.value)
+                    a.is_sound.value &= entry.value > a[row, row] * _LEAST_SHARE_OF_DIAGONAL
                     entry.value = entry.value.intrinsic("sqrt")
                 a[row, column] = entry.value
             a.write(size * size, row * size + column, entry.value)

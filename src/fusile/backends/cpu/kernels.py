@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from fusile.backends.cpu import bands, bypassing, machine
 from fusile.backends.cpu.builder import Function, Listing, Module, Variable
 from fusile.backends.cpu.loops import Emitter
-from fusile.backends.cpu.remembering import remembered
+from fusile.backends.cpu.remembering import planned
 from fusile.backends.cpu.target import Target, host_target
 from fusile.backends.cpu.transposes import transposers_for
 from fusile.backends.cpu.vectors import Vector, select
@@ -202,9 +202,7 @@ def launch_kernels(step: LoopStep, tuning: Tuning) -> list[Launch]:
 
 @functools.lru_cache(maxsize=512)
 def _forms_for(nest: Nest, slots: int, tuning: Tuning) -> _Forms:
-    # Lazy code has a new nest for each size, and would flood the disk with them.
-    is_traced = tuning.specialize
-    return remembered(_plan, nest, slots, tuning) if is_traced else _plan(nest, slots, tuning)
+    return planned(_plan, tuning, nest, slots)
 
 
 def _plan(nest: Nest, slots: int, tuning: Tuning) -> _Forms:

@@ -22,6 +22,7 @@ from fusile.backends.cpu.target import host_target
 from fusile.dims import Dim, Symbol
 from fusile.dims.expression import Call, sorted_terms
 from fusile.fusion.expressions import Buffer, Expr
+from fusile.fusion.loops import Tuning
 from fusile.fusion.steps import TILE
 from fusile.ir import Literal, Primitive, topological_order
 
@@ -42,6 +43,15 @@ def remembered(function: Callable[..., T], *arguments: Any) -> T:
     result = function(*arguments)
     disk_cache.store(key, zlib.compress(pickle.dumps(result), 1))
     return result
+
+
+def planned(function: Callable[..., T], tuning: Tuning, *arguments: Any) -> T:
+    """``function(*arguments, tuning)``, remembered if the code was traced.
+
+    Lazy code has a new nest for each size, and would flood the disk with them.
+    """
+    arguments = (*arguments, tuning)
+    return remembered(function, *arguments) if tuning.specialize else function(*arguments)
 
 
 def written(write: Callable[..., Module], *arguments: Any) -> Listing:

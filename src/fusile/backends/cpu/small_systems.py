@@ -1,6 +1,6 @@
 """Solving, inverting and factoring many small matrices, without a call to LAPACK for each.
 
-NumPy still gets each doubtful matrix, so errors and special values are its own.
+NumPy still gets each doubtful matrix, and raises the error or gives the special values.
 """
 
 from __future__ import annotations
@@ -74,6 +74,7 @@ def _call(
 
     def take(piece: int) -> None:
         start, stop = count * piece // pieces, count * (piece + 1) // pieces
+        assert stop - start >= lanes, "the routine would start before the arrays"
         a, b, x, marks = (y[start:].ctypes.data for y in arrays)
         # So large an array is aligned.
         room = buffers.allocate((max(elements * lanes, buffers.SMALLEST_POOLED),), dtypes.float64)

@@ -90,4 +90,4 @@ def transposer(width: int) -> machine.Code:
 def transposers_for(listing: Listing) -> dict[str, machine.Code]:
     """The transpose routines that a module calls, by name."""
     names = (name for name in listing.declarations if name.startswith("transpose"))
-    return {name: transposer(int(name[-1])) for name in names}
+    return {name: transposer(int(name.removeprefix("transpose"))) for name in names}

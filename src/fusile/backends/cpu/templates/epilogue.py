@@ -7,7 +7,7 @@ import functools
 from fusile.backends.cpu import machine
 from fusile.backends.cpu.builder import Listing, Module
 from fusile.backends.cpu.loops import Emitter
-from fusile.backends.cpu.remembering import remembered
+from fusile.backends.cpu.remembering import planned
 from fusile.backends.cpu.target import Target, host_target
 from fusile.backends.cpu.templates.parameters import Routine
 from fusile.dims import Size
@@ -37,7 +37,7 @@ def prepare_epilogue(
 
 @functools.lru_cache(maxsize=512)
 def _epilogue_for(nest: Nest, tuning: Tuning) -> _Epilogue:
-    return remembered(_plan, nest, tuning) if tuning.specialize else _plan(nest, tuning)
+    return planned(_plan, tuning, nest)
 
 
 def _plan(nest: Nest, tuning: Tuning) -> _Epilogue:
