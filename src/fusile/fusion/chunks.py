@@ -24,6 +24,8 @@ from fusile.fusion.steps import Nest
 from fusile.ir import DType, dtypes, primitives, topological_order
 
 _ROW_CHUNK = 1 << 13
+# A sum of so many bytes still fits into 16 bits.
+_EXACT_HEIGHT = 128
 # A run this short ends before prefetching helps, but a core can follow so many that go on.
 _SHORT_RUN_BYTES, _RUNS_AT_ONCE = 1024, 20
 
@@ -133,6 +135,10 @@ def chunk_size(nest: Nest, reductions: Sequence[Expr], tuning: Tuning) -> int | 
     width = tuning.known(extent(nest.variables[-1])) or 1 << 20
     # Rows of a few vectors go best in sums that are too short to need a double.
     height = 32 if width > 128 else SHORT_SUM if UNROLLABLE < width <= SHORT_ROW else 512
+    # Other folds need no double however long they are, and so can store fewer partial results.
+    is_tall = length is None or length >= FEW_ROWS * _EXACT_HEIGHT
+    if is_tall and not any((x.tag[0], x.dtype.kind) == ("add", "f") for x in reductions):
+        height = max(height, _EXACT_HEIGHT)
     return max(height // others, 1)
 
 
