@@ -19,6 +19,7 @@ from fusile.fusion.plan import Plan
 from fusile.fusion.steps import HostStep, LoopStep, Step, TemplateStep
 from fusile.ir import Spec
 from fusile.ir.text import printable
+from fusile.runtime import pool
 from fusile.runtime.backend import Runner, Sizes
 
 if TYPE_CHECKING:
@@ -146,6 +147,7 @@ def _pack_weights(steps: list[Step], narrows: bool) -> list[np.ndarray]:
     kept = [buffer.data.array for buffer in others if buffer.data]
     for step in templates:
         pack_weights(step, narrows)
+    pool.trim(0)  # The originals' pages were kept for the next panels.
     return kept
 
 
