@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 import fusile as fx
-import fusile.nn
+import fusile.nn  # Ahead of its module, or two threads could lock them in opposite orders.
 from fusile.dims import TraceError
 from fusile.ir import dtypes
 from fusile.ir.extras import require

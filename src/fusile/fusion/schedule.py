@@ -26,6 +26,11 @@ class Loop:
     folds: Sequence[Expr] = ()
 
     @property
+    def scans(self) -> bool:
+        """Whether one of its folds is a scan."""
+        return any(type(x) is e.Scan for x in self.folds)
+
+    @property
     def is_leaf(self) -> bool:
         """Whether there is no loop inside it."""
         return not any(isinstance(statement, Loop) for statement in self.body)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import fusile as fx
-import fusile.nn
+import fusile.nn  # Ahead of its module, or two threads could lock them in opposite orders.
 from fusile.ir import dtypes
 from fusile.lazy import trees
 from fusile.lazy.array import Array

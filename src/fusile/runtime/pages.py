@@ -1,7 +1,7 @@
 """Asking Linux for the pages of fresh memory, which is most of the time that weights take to load.
 
-Huge pages come four times as fast as small ones while the system has some ready, and five times as
-slowly where it must first compact its memory, or fetch it back from a hypervisor.
+Huge pages come much faster than small ones while the system has some ready, and much more slowly
+where it must first fetch its memory back from a hypervisor.
 """
 
 from __future__ import annotations

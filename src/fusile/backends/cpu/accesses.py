@@ -176,20 +176,21 @@ class Position:
         """
         start, lanes = base + self.first(address), self.lanes
         start, (allowed, each) = start + (lanes - 1) * min(stride, 0), self.conditions(guards)
-        rows: Any = self.lanes_inside(guards)
+        inside = self.lanes_inside(guards)
+        assert inside is not None
+        begin, end = inside
         if each is not None:
-            has_any = rows[0] < rows[1]
+            has_any = begin < end
             allowed = both(allowed, has_any)
             # With no row inside, the first ones are read from zeros.
-            begin, end = rows
             begin = begin if isinstance(begin, int) else select(has_any, begin, 0)
-            rows = begin, select(has_any, self.function.integer(end), 1)
+            end = select(has_any, self.function.integer(end), 1)
         if allowed is not None:
             start = start.unless(~allowed, self.function.zeros(base.dtype))
         if each is None and self.mask is None:
             loaded = self._load_all_rows(start, abs(stride), span)
         else:
-            begin, end = rows if stride > 0 else (lanes - rows[1], lanes - rows[0])
+            begin, end = (begin, end) if stride > 0 else (lanes - end, lanes - begin)
             stop = (end - 1) * abs(stride) + span
             loaded = self._load_part(start, lanes * abs(stride), begin * abs(stride), stop)
         columns = columns_of(loaded, abs(stride))

@@ -150,10 +150,9 @@ class Emitter:
     def _vector_loop(self, loop: Loop, start: Vector, stop: Vector) -> None:
         function, count = self.function, extent(loop.variable)
         lanes, main, dense, _ = self._widths(loop)
-        is_scan = any(type(x) is e.Scan for x in loop.folds)
         is_shared = loop.variable in self.kernel.nest.variables[: self.kernel.parallel]
         fixed = count if isinstance(count, int) and count > 1 and not is_shared else 0
-        if 0 < fixed <= (8 if loop.is_leaf else 4) * lanes and dense and not is_scan:
+        if 0 < fixed <= (8 if loop.is_leaf else 4) * lanes and dense and not loop.scans:
             folds_here = loop.adds_to_a_fold or not loop.is_leaf
             return self._one_vector(loop, start, fixed, lanes if folds_here else 2)
         multiple = dict(self.kernel.multiples).get(loop.variable, 1)

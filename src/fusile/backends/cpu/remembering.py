@@ -1,11 +1,12 @@
 """Results of the compiler's own functions on disk, so that a new process need not write IR again.
 
 Machine code is found by its IR. But choosing a kernel's loops and writing that IR is Python, and
-would be a third of a model's time to start.
+would be much of a model's time to start.
 """
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import pickle
 import zlib
@@ -15,7 +16,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fusile.backends.cpu import disk_cache, sources
+from fusile.backends.cpu import disk_cache, machine, sources
 from fusile.backends.cpu.builder import Listing, Module
 from fusile.backends.cpu.inline import BUILT_IN
 from fusile.backends.cpu.target import host_target
@@ -57,6 +58,12 @@ def planned(function: Callable[..., T], tuning: Tuning, *arguments: Any) -> T:
 def written(write: Callable[..., Module], *arguments: Any) -> Listing:
     """The IR that ``write(target, *arguments)`` gives for this machine."""
     return remembered(_write, write, *arguments)
+
+
+@functools.cache
+def loaded(write: Callable[..., Module], *arguments: Any) -> machine.Code:
+    """The code of that IR, for a routine that calls no other. It is never freed."""
+    return machine.load(written(write, *arguments))
 
 
 def _write(write: Callable[..., Module], *arguments: Any) -> Listing:

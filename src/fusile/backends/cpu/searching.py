@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
-from fusile.backends.cpu import machine
 from fusile.backends.cpu.builder import Module
-from fusile.backends.cpu.remembering import written
+from fusile.backends.cpu.remembering import loaded
 from fusile.backends.cpu.short_threads import on_threads
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.vectors import Vector, select
@@ -51,16 +48,11 @@ def search_module(target: Target, dtype: DType, side: str) -> Module:
     return module
 
 
-@functools.cache
-def _routine(dtype: DType, side: str) -> machine.Code:
-    return machine.load(written(search_module, dtype, side))
-
-
 def search(haystack: np.ndarray, needles: np.ndarray, side: str) -> np.ndarray:
     """``np.searchsorted`` of many real needles, in 1 to 2**31 - 1 elements of their dtype."""
     haystack, needles = buffers.dense(haystack), buffers.dense(needles)
     places = buffers.allocate(needles.shape, dtypes.int64)
-    routine = _routine(needles.dtype, side).function("search", 6)
+    routine = loaded(search_module, needles.dtype, side).function("search", 6)
     arguments = (haystack.ctypes.data, len(haystack), needles.ctypes.data, places.ctypes.data)
     count = max(needles.size // _PIECE, 1)
     bounds = [needles.size * piece // count for piece in range(count + 1)]

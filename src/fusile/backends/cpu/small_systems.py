@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from fusile.backends.cpu import eliminating, machine
+from fusile.backends.cpu import eliminating
 from fusile.backends.cpu.builder import Module
-from fusile.backends.cpu.remembering import written
+from fusile.backends.cpu.remembering import loaded
 from fusile.backends.cpu.short_threads import on_threads
 from fusile.backends.cpu.target import host_target
-from fusile.ir import DType, Primitive, dtypes
+from fusile.ir import Primitive, dtypes
 from fusile.ir import primitives as p
 from fusile.runtime import buffers
 
@@ -56,17 +56,12 @@ def _compute(
     return [result], _call(eliminating.solve_module, matrices, sides, result)
 
 
-@functools.cache
-def _routine(write: Callable[..., Module], dtype: DType) -> Any:
-    return machine.load(written(write, dtype)).function("routine", 9)
-
-
 def _call(
     write: Callable[..., Module], matrices: np.ndarray, sides: np.ndarray, results: np.ndarray
 ) -> np.ndarray:
     """Fill the results, and return which are doubtful."""
     (*batch, size, columns), lanes = sides.shape, eliminating.lanes_for(host_target())
-    routine, doubts = _routine(write, matrices.dtype), np.empty(batch, bool)
+    routine, doubts = loaded(write, matrices.dtype).function("routine", 9), np.empty(batch, bool)
     count, elements = doubts.size, size * (size + columns)
     arrays = [x.reshape(count, x.size // count) for x in (matrices, sides, results, doubts)]
     stride = arrays[1].strides[0] // sides.itemsize

@@ -26,7 +26,7 @@ class Stretches:
     def __init__(self, loop: Loop) -> None:
         self.variable = loop.variable
         body = [x for x in loop.body if isinstance(x, Expr)] if loop.is_leaf else []
-        body = [] if any(type(x) is e.Scan for x in loop.folds) else body
+        body = [] if loop.scans else body
         guarded = (x for x in body if isinstance(x, e.Load | e.Inside))
         guards = (guard for x in guarded for guard in x.sizes[type(x) is e.Load :])
         self._guards = list(dict.fromkeys(guards))

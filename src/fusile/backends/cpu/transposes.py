@@ -56,12 +56,11 @@ def transpose_module(target: Target, width: int) -> Module:
     source, source_stride, destination, stride, rows, columns = function.arguments
     side = min(target.lanes(padded), 16 if padded.itemsize >= 4 else 8)
 
-    def read(row: Vector, column: Vector, line: int = 0) -> Pointer:
-        return source + (row * source_stride + column) * parts + source_stride * (line * parts)
+    def at(array: Pointer, stride: Vector, row: Vector, column: Vector, line: int = 0) -> Pointer:
+        return array + (row * stride + column) * parts + stride * (line * parts)
 
-    def written_at(row: Vector, column: Vector, line: int = 0) -> Pointer:
-        return destination + (column * stride + row) * parts + stride * (line * parts)
-
+    read = functools.partial(at, source, source_stride)
+    write = functools.partial(at, destination, stride)
     whole = (rows >= side) & (columns >= side)
     with (
         function.when(whole),
@@ -75,9 +74,9 @@ def transpose_module(target: Target, width: int) -> Module:
             read(row, column, line).prefetch(SECOND_LEVEL)
         square = transposed(square) if parts == 1 else _transposed_triples(square, padded)
         for line, vector in enumerate(square):
-            written_at(row, column, line).store(vector)
+            write(column, row, line).store(vector)
     with function.when(~whole), function.loop(0, rows) as row, function.loop(0, columns) as column:
-        written_at(row, column).store(read(row, column).load(parts))
+        write(column, row).store(read(row, column).load(parts))
     return module
 
 

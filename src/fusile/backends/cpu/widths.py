@@ -65,12 +65,11 @@ def widths_of(loop: Loop, kernel: Kernel, target: Target) -> Widths:
         return Widths(lanes, lanes * (4 if sum(map(e.cost, panel)) <= LIGHT_WORK else 2), dense)
     folding = not loop.is_leaf or loop.adds_to_a_fold
     registers = 4 if folding and work <= LIGHT_WORK else 2 if work <= 200 else 1
-    scans = any(type(x) is e.Scan for x in loop.folds)
-    may_widen = kernel.streams and loop.is_leaf and not scans
+    may_widen = kernel.streams and loop.is_leaf and not loop.scans
     if may_widen and (needed := registers_for_chain(loop, work, dense, target)):
         # With data of several sizes, the widest already spans two registers.
         return Widths(lanes, lanes * (needed if size == widest else 2), dense, chained=True)
-    if (not dense and work > LIGHT_WORK) or scans:
+    if (not dense and work > LIGHT_WORK) or loop.scans:
         registers = 1
     return Widths(lanes, lanes * (registers if dense else min(registers, 2)), dense)
 
@@ -84,8 +83,7 @@ def main_steps(
         # Chains, and folds inside, need the whole width to hide their latency.
         return [main] if multiple < main and (chained or not loop.is_leaf) else []
     # Beside much work, one masked loop is as fast as two loops, and half the code.
-    is_scan = any(type(x) is e.Scan for x in loop.folds)
-    if main == tail and dense and not is_scan and "avx512bw" in target.features:
+    if main == tail and dense and not loop.scans and "avx512bw" in target.features:
         return []
     # A row may be short, and would then be all tail.
     is_row = kernel.nest.variables != (loop.variable,)

@@ -6,13 +6,11 @@ rounding error, and are left out. The other six are exact, and are summed in flo
 
 from __future__ import annotations
 
-import functools
-
 from fusile.backends.cpu import amx, machine
 from fusile.backends.cpu.amx import SIDE
 from fusile.backends.cpu.builder import Listing, Module
 from fusile.backends.cpu.memory import Pointer
-from fusile.backends.cpu.remembering import written
+from fusile.backends.cpu.remembering import loaded
 from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.templates.amx_operands import (
     GROUP_ROWS,
@@ -160,15 +158,10 @@ def amx_module(target: Target, total: DType) -> Module:
     return module
 
 
-@functools.cache
-def _loaded(total: DType) -> machine.Code:
-    return machine.load(written(amx_module, total))
-
-
 def amx_routines_for(listing: Listing) -> dict[str, machine.Code]:
     """Those of the routines that a module calls, by name."""
     return {
-        name: _loaded(total)
+        name: loaded(amx_module, total)
         for total in (dtypes.float32, dtypes.int32)
         for name in names_for(total)
         if name in listing.declarations

@@ -14,7 +14,8 @@ finite, and if any are not, the direct convolution runs afterwards and replaces 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,6 +92,22 @@ def transformed_weights(panels: np.ndarray, width: int) -> np.ndarray:
     return result
 
 
+@contextmanager
+def _in_runs(start: Vector, total: Vector, period: Vector) -> Iterator[tuple[Vector, ...]]:
+    """Run the block for each part of a range, which is not empty, that lies within one period.
+
+    It gets how much came before, the part's length, the period's number and the place in it.
+    """
+    done = start.function.variable(0)
+    with start.function.repeat() as again:
+        number, place = quotient_and_remainder(start + done.value, period)
+        length = (period - place).smaller(total - done.value)
+        yield done.value, length, number, place
+        done.value += length
+        again.value = done.value < total
+    done.finish()
+
+
 class _Driver:
     def __init__(self, module: Module, dtype: DType) -> None:
         self.function = function = kernel_function(module)
@@ -139,35 +156,23 @@ class _Driver:
 
         Each plane of a volume's results counts as an image.
         """
-        function, done = self.function, self.function.variable(0)
         per_row, per_column = ((axis.outputs + 1) >> 1 for axis in (self.across, self.down))
-        with function.repeat() as again:
-            line, x = quotient_and_remainder(self.top + done.value, per_row)
+        with _in_runs(self.top, self.squares, per_row) as (before, count, line, x):
             image, y = quotient_and_remainder(line, per_column)
-            count = (per_row - x).smaller(self.squares - done.value)
-            visit(done.value, count, image, 2 * y, 2 * x)
-            done.value = done.value + count
-            again.value = done.value < self.squares
-        done.finish()
+            visit(before, count, image, 2 * y, 2 * x)
 
     def _transform(
         self, row: Vector, before: Vector, count: Vector, image: Vector, y: Vector, x: Vector
     ) -> None:
         """The left operands of one row of the 16 products."""
-        function, p, deep = self.function, self.p, self.deep
+        p, deep = self.p, self.deep
         volume, z = quotient_and_remainder(image, deep.outputs)
         origin = self.images + (p.input_offset + volume * p.image_stride)
-        done = function.variable(0)
-        with function.repeat() as again:
-            tap, channel = quotient_and_remainder(self.start + done.value, p.plane_channels)
+        with _in_runs(self.start, self.length, p.plane_channels) as (done, length, tap, channel):
             plane = z * deep.step - deep.padding + tap * deep.dilation
-            length = (p.plane_channels - channel).smaller(self.length - done.value)
             height = select(is_inside(plane, deep.size), self.down.size, 0)
             source = _Plane(origin + (plane * deep.input_stride + channel), height, length)
-            self._transform_plane(row, source, before * p.inputs_stride + done.value, count, y, x)
-            done.value = done.value + length
-            again.value = done.value < self.length
-        done.finish()
+            self._transform_plane(row, source, before * p.inputs_stride + done, count, y, x)
 
     def _transform_plane(
         self, row: Vector, plane: _Plane, offset: Vector, count: Vector, y: Vector, x: Vector
