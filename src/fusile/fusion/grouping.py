@@ -46,6 +46,8 @@ from fusile.passes.contractions import peel
 KERNEL_LIMIT = 400
 # Work of at most this many instructions is cheaper to repeat than to store and load.
 _CHEAP = 8
+# So many kernels may each compute a scalar. In a long loop, each would repeat all earlier rounds.
+_FEW_CONSUMERS = 4
 _MOST_INLINED_PIECES, _MOST_DIVISIONS, _MOST_RESHAPES = 4, 12, 6
 _GENERATED = (p.full, p.iota, p.size_value)
 _REDUCTIONS = (p.reduce, p.arg_reduce)
@@ -217,9 +219,10 @@ class Grouping:
             return (
                 work <= 4 * _CHEAP or not next(iter(uses)).guards or is_unrolled(next(iter(uses)))
             )
+        consumers = len({use.group for use in uses})
         if not node.spec.shape:
-            return work <= 8 * _CHEAP
-        if len({use.group for use in uses}) > 1:
+            return work <= (8 * _CHEAP if consumers <= _FEW_CONSUMERS else _CHEAP)
+        if consumers > 1:
             return work <= _CHEAP and len(reads) <= 1
         work += primitive is p.pad  # Each use has its own conditions, too.
         return work <= _CHEAP // 2 if repeats else work * (len(uses) - 1) <= 3 * _CHEAP

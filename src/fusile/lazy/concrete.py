@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fusile.dims import Symbol, TraceError, specialize, symbolic
-from fusile.ir import dtypes, primitives, symbols_in, topological_order
+from fusile.dims import TraceError, symbolic
+from fusile.ir import dtypes, primitives
 from fusile.lazy import trees
 from fusile.lazy.array import Array, bind, read, root_of, shown_by
 from fusile.lazy.evaluation import evaluate
-from fusile.lazy.tracing import Trace, entering, run_graph
-from fusile.lazy.values import Value, context, user_line
+from fusile.lazy.examples import example_of, origin_of
+from fusile.lazy.tracing import entering
+from fusile.lazy.values import context, user_line
 from fusile.runtime.backend import current_backend
 
 _REMEDY = (
@@ -82,7 +83,7 @@ def to_python(array: Array, purpose: str, convert: Callable[[np.ndarray], Any]) 
     """The contents as Python numbers. Under ``grad`` they may be logged, but not computed with."""
     result = convert(to_numpy(array, purpose))
     trace = context.trace
-    if trace and trace.differentiated and carries_gradient(trace, read(array)):
+    if trace and trace.differentiated and origin_of(trace, read(array)).carries_gradient:
         pending, line = [result], user_line()
         while pending:
             if type(item := pending.pop()) is list:
@@ -103,18 +104,8 @@ def lost_derivative(line: str) -> TraceError:
 
 def known_value(array: Array) -> np.ndarray | None:
     """The contents of an array if it is a constant of the current trace or outside any trace."""
-    if context.trace is None:
-        return to_numpy(array)
-    sources = topological_order([read(array)], lambda x: x.inputs)
-    if any(x.primitive is primitives.input_ or _symbols(x) for x in sources):
-        return None
-    return to_numpy(array)
-
-
-def _symbols(value: Value) -> set[Symbol]:
-    if value.primitive is primitives.constant:
-        return set()
-    return symbols_in((value.spec, *value.params.values()))
+    is_constant = context.trace is None or origin_of(context.trace, read(array)).is_constant
+    return to_numpy(array) if is_constant else None
 
 
 def _data(array: Array, protect_gradient: bool) -> np.ndarray:
@@ -124,34 +115,18 @@ def _data(array: Array, protect_gradient: bool) -> np.ndarray:
     value = read(array)
     if value.primitive is primitives.constant:
         return value.params["value"].array
-    sources = topological_order([value], lambda x: x.inputs)
-    inputs = [x for x in sources if x.primitive is primitives.input_]
-    symbols = set().union(*map(_symbols, sources))
-    if any(x not in trace.examples for x in inputs) or not symbols <= trace.scope.hints.keys():
+    origin = origin_of(trace, value)
+    if not origin.has_example:
         raise _UnknownError
-    if protect_gradient and carries_gradient(trace, value):
+    if protect_gradient and origin.carries_gradient:
         raise TraceError(
             f"{user_line()}: turning this array into a Python or NumPy number would cut it off "
             "from the derivative. Use fusile's functions on it, or fx.stop_gradient(x) if it is "
             "meant as a constant."
         )
-    for x in inputs:
-        trace.on_example(x)
-    sizes = {symbol: specialize(symbol.dim) for symbol in symbols} if trace.parent is None else {}
-    graph = trace.graph(inputs, [value], sizes=False)
+    example = example_of(trace, value)
     with entering(trace.parent):
-        [outside] = run_graph(graph, [trace.examples[x] for x in inputs], sizes=sizes)
-        return _data(outside, protect_gradient)
-
-
-def carries_gradient(trace: Trace, value: Value) -> bool:
-    """Whether a value varies with the arguments that a trace differentiates."""
-
-    def upstream(x: Value) -> tuple[Value, ...]:
-        inexact = type(x.spec) is tuple or dtypes.kind(x.spec.dtype) in "fc"
-        return x.inputs if inexact and x.primitive is not primitives.stop_gradient else ()
-
-    return not trace.differentiated.isdisjoint(topological_order([value], upstream))
+        return _data(example, protect_gradient)
 
 
 def data_size(array: Array, signed: bool = False) -> Any:

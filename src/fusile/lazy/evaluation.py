@@ -75,7 +75,7 @@ def flush_if_due(value: Value) -> None:
         # The running estimate counts shared values twice, and those that the user holds anyway.
         with _lock:
             order = topological_order([value], _inputs_of)
-            held = _held(order)
+            held = held_elsewhere(order)
             value.retained = sum(x.retained for x in order if x.data is not None and x not in held)
         del order, held
         if value.retained <= RETAINED_LIMIT:
@@ -244,12 +244,13 @@ def _detach(views: list[Value], everything: bool = False) -> None:
         views.pop()
 
 
-def _held(order: list[Value]) -> set[Value]:
-    """The values that something besides their consumers in ``order`` refers to."""
+def held_elsewhere(order: list[Value], besides: int = 0) -> set[Value]:
+    """The values with more than so many references ``besides`` those from within ``order``."""
     uses = Counter([id(x) for value in order for x in value.inputs])
     order.append(object())  # type: ignore[arg-type]
     *counts, unheld = map(sys.getrefcount, order)
     order.pop()
+    unheld += besides
     return {value for value, count in zip(order, counts) if count - uses[id(value)] > unheld}
 
 
@@ -278,7 +279,7 @@ def _choose_outputs(order: list[Value]) -> tuple[list[Value], set[Value]]:
     Whatever the user still holds is stored, or it would be computed again and again. The exception
     is a broadcast that is larger than all the data around it.
     """
-    held = _held(order)
+    held = held_elsewhere(order)
     consumed = {x for value in order for x in value.inputs}
     ends = [value for value in order if value.data is not None or value not in consumed]
     largest = max(_elements(value.spec) for value in ends)
@@ -303,7 +304,7 @@ def _updates_at_risk(order: list[Value]) -> list[Value]:
     """
     if not any(x.source and x.inputs for x in order) or not any(map(_is_update, order)):
         return []
-    held = _held(order)
+    held = held_elsewhere(order)
     # For each value, a bit for each operation up to it that may fail.
     risks: dict[Value, int] = {}
     updated: set[Value] = set()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from fusile.ir import (
     Node,
     Params,
     Spec,
+    input_node,
     primitives,
     replace_sizes,
     symbols_in,
@@ -21,6 +23,8 @@ from fusile.ir import (
 )
 from fusile.lazy.array import Array, bind, read, root_of, wrap
 from fusile.lazy.values import Value, context, labelled
+
+_RECENT_READS = 8
 
 
 @dataclasses.dataclass(slots=True)
@@ -30,6 +34,17 @@ class Capture:
     array: Array
     placeholder: Value
     current: Value
+
+
+class Origin(NamedTuple):
+    """What a traced value depends on."""
+
+    # On no argument and no open size.
+    is_constant: bool
+    # Only on those that have examples.
+    has_example: bool
+    # Smoothly on an argument that is differentiated.
+    carries_gradient: bool
 
 
 class Trace:
@@ -53,6 +68,9 @@ class Trace:
         self.batch: tuple[Array, Any] | None = None
         # Under `grad`: by id, the floats that were read out of varying arrays, each with its line.
         self.read_out: dict[int, tuple[float, str]] = {}
+        self.origins: dict[Value, Origin] = {}
+        # For each of the last values that Python read: examples for those then still in use.
+        self.recent_examples: deque[dict[Value, Array]] = deque(maxlen=_RECENT_READS)
 
     def is_over(self) -> bool:
         """Whether the traced call and all that enclose it have ended."""
@@ -85,12 +103,15 @@ class Trace:
     def graph(self, inputs: Sequence[Value], outputs: Sequence[Value], sizes: bool = True) -> Graph:
         """The graph between values of this trace."""
         bound = self._sizes_in_use(outputs) if sizes and self.sizes else []
-        nodes: dict[Value, Node] = {}
+        nodes = {x: input_node(x.spec) for x in inputs if x.primitive is not primitives.input_}
         for value in topological_order(
-            [*inputs, *(x for _, x in bound), *outputs], lambda x: x.inputs
+            [*inputs, *(x for _, x in bound), *outputs], lambda x: () if x in nodes else x.inputs
         ):
-            operands = [nodes[x] for x in value.inputs]
-            nodes[value] = Node(value.primitive, operands, value.params, value.spec, value.source)
+            if value not in nodes:
+                operands = [nodes[x] for x in value.inputs]
+                nodes[value] = Node(
+                    value.primitive, operands, value.params, value.spec, value.source
+                )
         # Conditions on sizes that this graph finds belong to it; the rest, to the outermost trace.
         own = {symbol for symbol, _ in bound}
         guards = [
@@ -187,6 +208,8 @@ def trace_function(
     # Placeholders refer back to the trace; that cycle must not keep arrays alive.
     trace.captures.clear()
     trace.examples.clear()
+    trace.origins.clear()
+    trace.recent_examples.clear()
     return Traced(graph, [capture.array for capture in captures], written)
 
 

@@ -9,7 +9,8 @@ from typing import Any
 from fusile.ir import Spec, dtypes
 from fusile.lazy import trees
 from fusile.lazy.array import Array, read, spec_of
-from fusile.lazy.concrete import carries_gradient, lost_derivative
+from fusile.lazy.concrete import lost_derivative
+from fusile.lazy.examples import origin_of
 from fusile.lazy.values import context
 from fusile.ops.operands import WEAK, as_array, cast, fit
 from fusile.transforms.boundary import (
@@ -78,8 +79,9 @@ def _check_argument(name: str, argument: Any) -> None:
 
 def _check_nothing_was_cut_off(results: list[Array]) -> None:
     """Raise if numbers were read out and no result varies, as in ``return 2 * x.item()``."""
-    trace = context.trace
-    if trace and trace.read_out and not any(carries_gradient(trace, read(x)) for x in results):
+    if not (trace := context.trace) or not trace.read_out:
+        return
+    if not any(origin_of(trace, read(x)).carries_gradient for x in results):
         raise lost_derivative(next(iter(trace.read_out.values()))[1])
 
 

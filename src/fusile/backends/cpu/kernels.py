@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from fusile.backends.cpu import bands, bypassing, machine
@@ -24,6 +24,7 @@ from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Buffer, Failure
 from fusile.fusion.kernels import Kernel, KernelCall, abstract, kernels_for
 from fusile.fusion.loops import Tuning
+from fusile.fusion.rounds import Round, shared_rounds
 from fusile.fusion.schedule import Loop, Statement
 from fusile.fusion.steps import LoopStep, Nest
 from fusile.ir import DType, Node, dtypes
@@ -180,24 +181,34 @@ def _configure_rows(values: tuple[int, ...], threads: int) -> Configuration:
     return Configuration(tasks, grain, work, scratch_bytes, (bypasses, *parameters))
 
 
-def launch_kernels(step: LoopStep, tuning: Tuning) -> list[Launch]:
-    """The launches that run a fused loop nest."""
-    nest, buffers, failures = abstract(step.nest)
-    forms, temporaries = _forms_for(nest, len(buffers), tuning)
-    buffers += [Buffer(dtype, count) for dtype, count in temporaries]
-    return [
-        Launch(
-            form.name,
-            machine.load(form.listing, transposers_for(form.listing)),
-            [buffers[slot] for slot in form.slots],
-            form.sizes,
-            form.configure,
-            step.nodes,
-            form.flops,
-            failures,
-        )
-        for form in forms
-    ]
+class LoopLauncher:
+    """Says how to launch the fused loop nests of one plan."""
+
+    def __init__(self, steps: Iterable[LoopStep], tuning: Tuning) -> None:
+        self._tuning = tuning
+        self._abstracts = {step: abstract(step.nest) for step in steps}
+        self._rounds = shared_rounds(nest for nest, _, _ in self._abstracts.values())
+
+    def launches(self, step: LoopStep) -> list[Launch]:
+        """The launches that run a step."""
+        nest, buffers, failures = self._abstracts.pop(step)
+        nest, values, constants = self._rounds.get(nest) or Round(nest, {}, [])
+        buffers += constants
+        forms, temporaries = _forms_for(nest, len(buffers), self._tuning)
+        buffers += [Buffer(dtype, substitute(count, values)) for dtype, count in temporaries]
+        return [
+            Launch(
+                form.name,
+                machine.load(form.listing, transposers_for(form.listing)),
+                [buffers[slot] for slot in form.slots],
+                tuple(substitute(size, values) for size in form.sizes),
+                form.configure,
+                step.nodes,
+                substitute(form.flops, values),
+                failures,
+            )
+            for form in forms
+        ]
 
 
 @functools.lru_cache(maxsize=512)

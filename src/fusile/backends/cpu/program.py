@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fusile.backends.cpu import footprint, runner
 from fusile.backends.cpu.execution import ANCHOR, BoundPlan
-from fusile.backends.cpu.kernels import Launch, launch_kernels
+from fusile.backends.cpu.kernels import Launch, LoopLauncher
 from fusile.dims import Size
 from fusile.fusion.expressions import Buffer
 from fusile.fusion.loops import Tuning
@@ -42,7 +42,6 @@ class CompiledProgram:
     ) -> None:
         self.backend, self.output_specs, self.aliases = backend, output_specs, plan.aliases
         self.inputs, self.outputs = plan.inputs, plan.outputs
-        self.steps: list[Launch | HostStep] = []
         if not all(isinstance(step, HostStep) for step in plan.steps):
             runner.runner()  # It can compile while the kernels are written.
         is_large = _weight_count(plan.steps) >= _MANY_WEIGHTS
@@ -51,8 +50,7 @@ class CompiledProgram:
         shrink()
         kept = _pack_weights(plan.steps, narrows=is_large)
         shrink()
-        for step in plan.steps:
-            self.steps += [step] if isinstance(step, HostStep) else _launches(step, tuning)
+        self.steps = list(_launched(plan.steps, tuning))
         self.launches = [step for step in self.steps if isinstance(step, Launch)]
         self._assign_slots(plan)
         del kept
@@ -151,12 +149,15 @@ def _pack_weights(steps: list[Step], narrows: bool) -> list[np.ndarray]:
     return kept
 
 
-def _launches(step: LoopStep | TemplateStep, tuning: Tuning) -> list[Launch]:
-    if isinstance(step, TemplateStep):
-        from fusile.backends.cpu.templates import launches_for
+def _launched(steps: list[Step], tuning: Tuning) -> Iterator[Launch | HostStep]:
+    loops = LoopLauncher((step for step in steps if isinstance(step, LoopStep)), tuning)
+    for step in steps:
+        if isinstance(step, TemplateStep):
+            from fusile.backends.cpu.templates import launches_for
 
-        return launches_for(step, tuning)
-    return launch_kernels(step, tuning)
+            yield from launches_for(step, tuning)
+        else:
+            yield from loops.launches(step) if isinstance(step, LoopStep) else [step]
 
 
 def sources_of(step: Launch | HostStep) -> list[str]:

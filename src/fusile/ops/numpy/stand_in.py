@@ -113,6 +113,8 @@ class _Class(type):
 
     def __call__(cls, /, *arguments: Any, **options: Any) -> Any:
         original = cls.__bases__[0]
+        if original is np.ndarray and _is_active() and _is_plain_array(arguments, options):
+            return replacement_for(np.empty)(*arguments, **options)
         if original is np.ndarray or len(arguments) != 1 or not holds_ours(arguments):
             return original(*arguments, **options)
         return finished(copy_of(xp.asarray(arguments[0], np.dtype(original))))
@@ -131,6 +133,11 @@ class _Class(type):
 
     def __hash__(cls) -> int:
         return hash(cls.__bases__[0])
+
+
+def _is_plain_array(arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether a call of ``np.ndarray`` is one of ``np.empty``, with no buffer and no strides."""
+    return len(arguments) <= 2 and options.keys() <= {"shape", "dtype", "order"}
 
 
 class _Indexed:
