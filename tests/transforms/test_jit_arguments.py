@@ -132,3 +132,18 @@ def test_other_transforms_refuse_a_write_to_an_argument_that_is_passed_twice(mak
     x = make((2, 2))
     with pytest.raises(ValueError, match="pass a copy"):
         transform(double)(x, x)
+
+
+@pytest.mark.parametrize("first_write", [np.s_[0], np.s_[...]])
+def test_a_copy_taken_between_two_writes_to_an_argument_keeps_its_values(first_write):
+    def snapshot(x):
+        x[first_write] += 1
+        taken = x.copy()
+        x[1] = 9
+        return taken
+
+    ours, theirs = np.arange(12.0).reshape(3, 4), np.arange(12.0).reshape(3, 4)
+    taken = fx.jit(snapshot)(ours)
+    np.testing.assert_array_equal(taken, snapshot(theirs))
+    np.testing.assert_array_equal(ours, theirs)
+    assert not np.shares_memory(taken, ours)

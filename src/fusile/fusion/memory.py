@@ -37,7 +37,7 @@ def update_in_place(
 
     An input in ``heirs`` holds only what leads to the output that is given there.
     """
-    lineages = _lineages(steps, heirs)
+    lineages = _lineages(steps, heirs, set(outputs))
 
     def may_hold(source: Buffer, later: Buffer) -> bool:
         return aliases[source] not in lineages or later in lineages[aliases[source]]
@@ -75,8 +75,13 @@ def update_in_place(
     return kept, aliases
 
 
-def _lineages(steps: list[Step], heirs: Mapping[Buffer, Buffer]) -> dict[Buffer, set[Buffer]]:
-    """For each input: its heir, and the buffers that become that through writes."""
+def _lineages(
+    steps: list[Step], heirs: Mapping[Buffer, Buffer], outputs: set[Buffer]
+) -> dict[Buffer, set[Buffer]]:
+    """For each input: its heir, and the buffers that become that through writes.
+
+    No other output is among them, since the heir is copied into the input if it lies elsewhere.
+    """
     before = {
         step.writes[0]: copied_buffer(step)
         for step in steps
@@ -87,7 +92,7 @@ def _lineages(steps: list[Step], heirs: Mapping[Buffer, Buffer]) -> dict[Buffer,
         line = [heir]
         while earlier := before.get(line[-1]):
             line.append(earlier)
-        lineages[owner] = set(line)
+        lineages[owner] = set(line) - outputs | {heir}
     return lineages
 
 

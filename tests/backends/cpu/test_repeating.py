@@ -44,7 +44,7 @@ STEPS = {
     "the state as the row": lambda s, row: ((s[0].T + row, s[1] * 0.5), s[0].T + row),
     "a write": lambda s, row: ((written(s[1], 2, row[0]), s[0]), s[0].max()),
     "complex": lambda s, row: (s, (s[0] + 1j * row) ** 2),
-    "a row that lies in a state": two_writes,
+    "a row from between two writes": two_writes,
     "a fallback": lambda s, row: ((np.sort(s[0] + row), s[1]), s[0]),
 }
 
@@ -61,7 +61,7 @@ def test_scan(name, reverse, native_loops):
         for found, expected in zip((found_x, found_y, found_stack), (x, y, stack)):
             np.testing.assert_allclose(found, expected, rtol=1e-10, strict=True)
         assert all(map(np.array_equal, originals, (a, b, rows)))
-    assert len(native_loops) == (0 if name in ("a fallback", "a row that lies in a state") else 3)
+    assert len(native_loops) == (0 if name == "a fallback" else 3)
 
 
 @pytest.mark.parametrize("start", [1, 2, 4, 27])
