@@ -40,6 +40,7 @@ from fusile.fusion.loops import SHORT_ROW, UNROLLABLE, Tuning
 from fusile.fusion.nesting import may_nest
 from fusile.ir import Graph, Node
 from fusile.ir import primitives as p
+from fusile.passes.column_loops import transposes_read_by_rows
 from fusile.passes.contractions import peel
 
 # A kernel stops growing at about this many instructions, which keeps compile time linear.
@@ -63,8 +64,8 @@ class Grouping:
         self.inlined: dict[Node, dict[Use, Inlined]] = {}
         self.uses: dict[Node, dict[Use, set[Path]]] = {node: {} for node in graph.nodes}
         # Nodes that must be in memory, and those among them that must be in row-major order.
-        self.stored = {*graph.outputs, *_breaks_in_views(graph)}
-        self.row_major = set(graph.outputs)
+        self.row_major = {*graph.outputs, *transposes_read_by_rows(graph)}
+        self.stored = {*self.row_major, *_breaks_in_views(graph)}
         self.kinds = {node: kind_of(node) for node in graph.nodes}
         self.cones = self._measure_cones(graph)
         self.innermost = innermost_axes(graph)

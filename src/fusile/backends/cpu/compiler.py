@@ -15,9 +15,11 @@ from fusile.fusion.plan import fuse
 from fusile.ir import Graph, Node
 from fusile.ir import primitives as p
 from fusile.passes.attention import recognize_attention
+from fusile.passes.column_loops import transpose_column_loops
 from fusile.passes.complex_numbers import split_complex
 from fusile.passes.contractions import expand_contractions
 from fusile.passes.determinants import expand_determinants
+from fusile.passes.interleaved_writes import join_interleaved_writes
 from fusile.passes.picks import pick_early
 from fusile.passes.searches import expand_searches
 from fusile.passes.simplify import simplify
@@ -38,12 +40,19 @@ def compile_graph(backend: CpuBackend, graph: Graph, options: Options) -> Compil
     graph = expand_determinants(split_complex(graph, backend.may_expand), backend.may_expand)
     # The steps of a sort or a search depend on a length, which shapes a kernel only if traced.
     graph = expand_sorts(graph, backend.may_expand) if options.specialize else graph
-    graph = simplify(fold_constants(graph))
+    graph = _rearrange_columns(backend, simplify(fold_constants(graph)), options)
     if options.specialize:
         graph = precompute(
             graph, backend.may_expand, lambda part: _compile(backend, part, Options()).bind({})([])
         )
     return _compile(backend, graph, options)
+
+
+def _rearrange_columns(backend: CpuBackend, graph: Graph, options: Options) -> Graph:
+    result = join_interleaved_writes(graph, backend.may_expand, options.donated)
+    # Lazy code would get other kernels from some size on.
+    result = transpose_column_loops(result, backend.may_expand) if options.specialize else result
+    return graph if result is graph else simplify(result)
 
 
 def _compile(backend: CpuBackend, graph: Graph, options: Options) -> CompiledProgram:
