@@ -181,19 +181,27 @@ def dim(name: str) -> Any:
     return SymbolicInt(Symbol(name).dim)
 
 
-def fold_float(number: Any, leaf: Callable[[Any], Any], apply: Callable[..., Any]) -> Any:
-    """Compute a symbolic float from ``leaf(argument or number)`` and ``apply(name, *operands)``."""
-    results: dict[int, Any] = {}
+def fold_float(
+    number: Any,
+    leaf: Callable[[Any], Any],
+    apply: Callable[..., Any],
+    known: dict[int, tuple[Any, Any]],
+) -> Any:
+    """Compute a symbolic float from ``leaf(argument or number)`` and ``apply(name, *operands)``.
+
+    ``known`` keeps each number with its result, by id, so that a later call can go on from there.
+    """
     stack = [number]
     while stack:
-        top = stack[-1]
-        if type(top) is not SymbolicFloat or top.operation == "argument":
-            results[id(stack.pop())] = leaf(top)
-        elif missing := [operand for operand in top.operands if id(operand) not in results]:
+        if id(top := stack[-1]) in known:
+            stack.pop()
+        elif type(top) is not SymbolicFloat or top.operation == "argument":
+            known[id(top)] = top, leaf(top)
+        elif missing := [operand for operand in top.operands if id(operand) not in known]:
             stack += missing
         else:
-            results[id(stack.pop())] = apply(top.operation, *(results[id(x)] for x in top.operands))
-    return results[id(number)]
+            known[id(top)] = top, apply(top.operation, *(known[id(x)][1] for x in top.operands))
+    return known[id(number)][1]
 
 
 def value_of(number: Any, values: Mapping[Any, Any]) -> Any:
@@ -204,7 +212,7 @@ def value_of(number: Any, values: Mapping[Any, Any]) -> Any:
             return values[operand.operands[0]]
         return evaluate(operand.dim, values) if type(operand) is SymbolicInt else operand
 
-    return fold_float(number, leaf, lambda name, *operands: getattr(operator, name)(*operands))
+    return fold_float(number, leaf, lambda name, *operands: getattr(operator, name)(*operands), {})
 
 
 def _guarded(check: Callable[[Mapping[Any, Any]], Any], number: SymbolicNumber) -> Any:

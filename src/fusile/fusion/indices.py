@@ -3,10 +3,23 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from fusile.dims import Shape, Size, Symbol, evaluate, index_divide, linear_in, product, symbols_of
+from fusile.dims import (
+    Shape,
+    Size,
+    Symbol,
+    evaluate,
+    index_divide,
+    linear_in,
+    nonnegative,
+    product,
+    substitute,
+    symbols_of,
+)
+from fusile.dims.expression import terms_of
 from fusile.fusion.expressions import Buffer, variables_of
 from fusile.ir import Node, primitives
 
@@ -108,6 +121,16 @@ def strides_in(offset: Size, variables: Sequence[Symbol]) -> tuple[list[Size], S
         strides.append(parts[0])
         offset = parts[1]
     return strides, offset
+
+
+def are_apart(first: Size, second: Size) -> bool:
+    """Whether two addresses surely never meet, whichever values the variables have in each."""
+    others = {v: Symbol(v.name + "'", limit=v.limit).dim for v in variables_of(second)}
+    distance = first - substitute(second, others)
+    terms = terms_of(distance)
+    step = math.gcd(*(number for monomial, number in terms.items() if monomial))
+    interleave = step > 1 and terms.get((), 0) % step != 0
+    return interleave or nonnegative(distance - 1) or nonnegative(-distance - 1)
 
 
 class Placement(NamedTuple):

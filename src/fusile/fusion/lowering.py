@@ -14,6 +14,7 @@ from fusile.fusion.groups import Group, Use, is_outermost, path_of
 from fusile.fusion.indices import (
     Placement,
     Position,
+    are_apart,
     dense_strides,
     estimate,
     loop_over,
@@ -32,9 +33,18 @@ Item = tuple[Node, Use]
 
 
 class Lowering:
-    """Builds each group's expressions, choosing the layout of what it stores as it goes."""
+    """Builds each group's expressions, choosing the layout of what it stores as it goes.
 
-    def __init__(self, graph: Graph, grouping: Grouping, rule_of: Callable[[Node], Any]) -> None:
+    Of the graph's inputs, only those at the positions ``donated`` may be overwritten.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        grouping: Grouping,
+        rule_of: Callable[[Node], Any],
+        donated: frozenset[int],
+    ) -> None:
         self.grouping, self.rule_of = grouping, rule_of
         self.steps: list[Step] = []
         self.placements: dict[Node, Placement] = {
@@ -42,6 +52,7 @@ class Lowering:
         }
         self._operands = Operands(self.placements, self._address, self._copy)
         self.inputs = [self.placements[node].buffer for node in graph.inputs]
+        self._protected = {x for position, x in enumerate(self.inputs) if position not in donated}
         self._picks: dict[Node, list[Node]] = {}
         self._scores: dict[Node, Nest] = {}
         for node in graph.nodes:
@@ -233,8 +244,9 @@ class Lowering:
         sizes = (target.address(position), *guards)
         # Writing in place must not change what is still to be read, so that is read out first.
         source = copied_buffer(copy)
+        source = None if source in self._protected else source
         reads = (x for x in e.walk([value]) if type(x) is Load and x.tag is source)
-        if any(indices or x.sizes != sizes or _is_under_reduction(x, value) for x in reads):
+        if any(indices or _may_see_write(x, sizes, value) for x in reads):
             staged = Placement.dense(update)
             self._add_loop(group.variables, [_store(staged, group.position, value)])
             value = Load(value.dtype, (), (staged.address(group.position),), tag=staged.buffer)
@@ -305,8 +317,11 @@ def copied_buffer(step: LoopStep) -> Buffer | None:
     return source if is_whole else None
 
 
-def _is_under_reduction(x: Expr, root: Expr) -> bool:
-    return any(isinstance(y, e.Reduce) and x in e.walk([y]) for y in e.walk([root]))
+def _may_see_write(load: Expr, sizes: tuple[Size, ...], root: Expr) -> bool:
+    """Whether a load in ``root`` may read an element after a store at ``sizes`` has changed it."""
+    if load.sizes != sizes:
+        return not are_apart(load.sizes[0], sizes[0])
+    return any(isinstance(x, e.Reduce) and load in e.walk([x]) for x in e.walk([root]))
 
 
 def _widened(x: Expr) -> Expr:

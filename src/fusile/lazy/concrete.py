@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fusile.dims import TraceError, symbolic
+from fusile.dims import Size, TraceError, symbolic
 from fusile.ir import dtypes, primitives
 from fusile.lazy import trees
 from fusile.lazy.array import Array, bind, read, root_of, shown_by
 from fusile.lazy.evaluation import evaluate
 from fusile.lazy.examples import example_of, origin_of
 from fusile.lazy.tracing import entering
-from fusile.lazy.values import context, user_line
+from fusile.lazy.values import Value, context, user_line
 from fusile.runtime.backend import current_backend
 
 _REMEDY = (
@@ -139,3 +139,10 @@ def data_size(array: Array, signed: bool = False) -> Any:
     symbol = trace.scope.new_symbol(signed)
     trace.sizes.append((symbol, read(bind(primitives.convert, array, dtype=dtypes.int64))))
     return symbolic(symbol.dim)
+
+
+def size_from_data(size: Size) -> Value | None:
+    """The 0-d int64 for which `data_size` gave this size in the current trace, if it did."""
+    if context.trace is None or isinstance(size, int):
+        return None
+    return next((x for symbol, x in reversed(context.trace.sizes) if symbol.dim == size), None)

@@ -68,6 +68,8 @@ class Trace:
         self.batch: tuple[Array, Any] | None = None
         # Under `grad`: by id, the floats that were read out of varying arrays, each with its line.
         self.read_out: dict[int, tuple[float, str]] = {}
+        # By id, the stand-ins for Python floats that have been used, each with its value.
+        self.floats: dict[int, tuple[Any, Value]] = {}
         self.origins: dict[Value, Origin] = {}
         # For each of the last values that Python read: examples for those then still in use.
         self.recent_examples: deque[dict[Value, Array]] = deque(maxlen=_RECENT_READS)
@@ -208,6 +210,7 @@ def trace_function(
     # Placeholders refer back to the trace; that cycle must not keep arrays alive.
     trace.captures.clear()
     trace.examples.clear()
+    trace.floats.clear()
     trace.origins.clear()
     trace.recent_examples.clear()
     return Traced(graph, [capture.array for capture in captures], written)

@@ -14,6 +14,7 @@ from fusile.ir import dtypes, primitives
 from fusile.lazy.array import Array, bind, spec_of, view
 from fusile.lazy.methods import IMPLEMENTATIONS
 from fusile.ops.arguments import finished
+from fusile.ops.masks import for_fold
 from fusile.ops.operands import (
     as_array,
     broadcast,
@@ -174,6 +175,7 @@ def sum_of_products(left: Array, right: Array, axes: tuple[int, ...]) -> Array:
     """Dot products of arrays of one type. Nothing is reused, so a fused sum beats a matmul."""
     wide = dtypes.float32 if dtypes.is_half(left.dtype) else left.dtype
     terms = bind(primitives.multiply, cast(left, wide), cast(right, wide))
+    terms = for_fold(terms, axes, "add")
     return cast(bind(primitives.reduce, terms, axes=axes, operator="add"), left.dtype)
 
 

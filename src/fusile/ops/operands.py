@@ -14,9 +14,10 @@ from fusile.dims import Shape, Size, SymbolicFloat, SymbolicInt, as_size, decide
 from fusile.dims.expression import terms_of
 from fusile.dims.numbers import fold_float
 from fusile.ir import DType, Literal, dtypes, primitives
-from fusile.lazy.array import Array, bind, from_numpy
-from fusile.lazy.concrete import lost_derivative
-from fusile.lazy.values import context
+from fusile.lazy.array import Array, bind, from_numpy, read, wrap
+from fusile.lazy.concrete import lost_derivative, size_from_data
+from fusile.lazy.recording import record
+from fusile.lazy.values import Value, context
 from fusile.runtime import buffers
 
 # Python numbers are weak: they take the dtype of the array that they meet.
@@ -107,9 +108,14 @@ def scalar_array(number: Any, dtype: DType, shape: Shape = ()) -> Array:
                 require(number.dim - limits.min, ">=") and require(limits.max - number.dim, ">=")
             ):
                 raise OverflowError(f"Python integer {int(number)} out of bounds for {dtype}")
-        return broadcast(cast(bind(primitives.size_value, size=number.dim), dtype), shape)
+        # As a size, a number from the data would cut the program in two.
+        from_data = size_from_data(number.dim)
+        integer = wrap(from_data) if from_data else bind(primitives.size_value, size=number.dim)
+        return broadcast(cast(integer, dtype), shape)
     if kind is SymbolicFloat:
-        return broadcast(cast(fold_float(number, _float_leaf, _float_operation), dtype), shape)
+        known = context.trace.floats if context.trace else {}
+        value = fold_float(number, _float_leaf, _float_operation, known)
+        return broadcast(cast(wrap(value), dtype), shape)
     if kind is float and dtype.itemsize < 8 and abs(number) > 6e4:
         with np.errstate(over="ignore"):
             return bind(primitives.full, value=Literal(np.array(number, dtype)), shape=shape)
@@ -123,16 +129,13 @@ def _exceeds_64_bits(size: Size) -> bool:
     return False in (decide(2**63 - 1 - size, ">="), decide(size + 2**63, ">="))
 
 
-def _float_leaf(number: Any) -> Array:
-    return (
-        number.operands[1]
-        if type(number) is SymbolicFloat
-        else scalar_array(number, dtypes.float64)
-    )
+def _float_leaf(number: Any) -> Value:
+    is_argument = type(number) is SymbolicFloat
+    return read(number.operands[1] if is_argument else scalar_array(number, dtypes.float64))
 
 
-def _float_operation(name: str, *operands: Array) -> Array:
-    return bind(_FLOAT_OPERATIONS[name], *operands)
+def _float_operation(name: str, *operands: Value) -> Value:
+    return record(_FLOAT_OPERATIONS[name], operands, {})
 
 
 def extents(items: Any) -> np.ndarray:

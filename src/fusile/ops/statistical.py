@@ -14,6 +14,7 @@ from fusile.ops.arguments import axes_of, axis_of, finished, is_integer, replace
 from fusile.ops.data_types import copy_of, narrowed, widened
 from fusile.ops.elementwise.loops import undefined
 from fusile.ops.manipulation import flattened
+from fusile.ops.masks import for_fold
 from fusile.ops.operands import as_array, cast, scalar_array
 
 __all__ = [
@@ -43,7 +44,7 @@ def fold(name: str, operator: str, x: Array, axis: Any, keepdims: bool) -> Array
     axes = reduced_axes(name, x, axis)
     if x.dtype.kind == "T" and operator == "multiply":
         raise undefined(name, x)
-    result, rest = x, axes
+    result, rest = for_fold(x, axes, operator), axes
     while x.dtype.kind == "T" and len(rest) > 1:  # NumPy folds strings along one axis only.
         result, rest = bind(primitives.reduce, result, axes=rest[-1:], operator=operator), rest[:-1]
     result = bind(primitives.reduce, result, axes=rest, operator=operator) if axes else copy_of(x)

@@ -218,3 +218,13 @@ def test_other_threads_get_numpy_and_traces_may_overlap():
         leave.set()
         thread.join()
     np.testing.assert_allclose(results, [fill(X)] * 2)
+
+
+def test_ndarray_makes_an_array_to_write_into_unless_it_gets_a_buffer():
+    def filled(x):
+        out = np.ndarray((2, len(x)), dtype=x.dtype)
+        out[0], out[1] = x, np.ndarray(3, np.uint8, b"abc")
+        return out
+
+    x = np.arange(3.0)
+    np.testing.assert_array_equal(fx.jit(filled)(x), filled(x), strict=True)

@@ -30,8 +30,8 @@ _MATRIX_BY_MATRIX = (p.eig, p.eigvals, p.eigh, p.eigvalsh, p.svd, p.svdvals, p.q
 # NumPy keeps the GIL for up to 500 matrices. For larger ones, the BLAS starts threads of its own.
 _MATRICES, _LARGEST_MATRIX = 1024, 16
 _SHORTEST_PACKED_ROW = 32
-# Fewer needles, or systems of equations, would not repay compiling a routine.
-_MANY_NEEDLES, _MANY_SYSTEMS, _MANY_ENTRIES = 1 << 13, 64, 1 << 12
+# Fewer needles, systems of equations, or elements of a mask would not repay compiling a routine.
+_MANY_NEEDLES, _MANY_SYSTEMS, _MANY_ENTRIES, _LONG_MASK = 1 << 13, 64, 1 << 12, 1 << 18
 
 
 def run_quickly(
@@ -44,6 +44,9 @@ def run_quickly(
         return compute(*inputs)
     if primitive is p.searchsorted and _suits_quick_search(*inputs):
         return fork_safe_import("fusile.backends.cpu.searching").search(*inputs, **params)
+    if primitive is p.nonzero and inputs[0].size >= _LONG_MASK:
+        found = fork_safe_import("fusile.backends.cpu.positions").true_positions(*inputs, **params)
+        return compute(*inputs) if found is None else found
     if primitive in _ELIMINATIONS and _are_small_systems(inputs):
         systems = fork_safe_import("fusile.backends.cpu.small_systems")
         return systems.run(primitive, compute, *inputs)

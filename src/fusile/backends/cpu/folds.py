@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from operator import and_, or_
-from typing import Any
 
 import numpy as np
 
@@ -12,24 +11,14 @@ from fusile.backends.cpu.builder import Function
 from fusile.backends.cpu.vectors import Vector, multiply_add, select
 from fusile.fusion.expressions import ArgReduce, Expr, Scan, extent
 from fusile.fusion.loops import SHORT_ROW
-from fusile.ir import DType, dtypes
+from fusile.ir import dtypes
+from fusile.ir.primitives.reductions import identity
 
 Combine = Callable[[Vector, Vector], Vector]
 # A value and its place.
 _Rival = tuple[Vector, Vector]
 # Half as many as NumPy's pairwise sum adds up one after another.
 _NARROW_STEPS = 8
-
-
-def identity(operator: str, dtype: DType) -> Any:
-    """The number that an operator leaves others unchanged with."""
-    if operator in ("add", "multiply"):
-        return int(operator == "multiply")
-    if dtype.kind == "b":
-        return operator == "minimum"
-    if dtype.kind == "f":
-        return np.inf if operator == "minimum" else -np.inf
-    return np.iinfo(dtype).max if operator == "minimum" else np.iinfo(dtype).min
 
 
 def fold_pieces(value: Vector, lanes: int, combine: Combine) -> Vector:

@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
 from fusile.dims import require
 from fusile.ir import dtypes
+from fusile.ir.dtypes import DType
 from fusile.ir.primitive import are_axes, ill_typed, primitive
 from fusile.ir.spec import Spec, make_spec
 
 # Each is named for the elementwise primitive that it folds with.
 OPERATORS = ("add", "multiply", "minimum", "maximum")
+
+
+def identity(operator: str, dtype: DType) -> Any:
+    """The number that an operator leaves others unchanged with."""
+    if operator in ("add", "multiply"):
+        return int(operator == "multiply")
+    if dtype.kind == "b":
+        return operator == "minimum"
+    if dtypes.kind(dtype) == "f":
+        return np.inf if operator == "minimum" else -np.inf
+    return np.iinfo(dtype).max if operator == "minimum" else np.iinfo(dtype).min
 
 
 def _check(

@@ -14,7 +14,7 @@ from fusile.lazy.concrete import stored_data
 from fusile.lazy.values import context
 from fusile.ops.arguments import size_of
 from fusile.ops.manipulation import reshaped
-from fusile.ops.masks import true_positions
+from fusile.ops.masks import is_same, mask_of_positions, true_positions
 from fusile.ops.operands import as_array, broadcast, cast, conform, merge_shapes, same_size
 from fusile.ops.searching import unravelled
 from fusile.ops.sizes import from_front, slice_region
@@ -139,11 +139,22 @@ def _plain_rows(x: Array, key: Any) -> range | None:
     return rows if len(rows) < size else None
 
 
+def _with_mask_for_positions(x: Array, entries: list[Any]) -> list[Any]:
+    """A traced ``x[nonzero(mask)]`` as ``x[mask]``, which often needs no positions."""
+    if set(map(type, entries)) != {Array} or len(entries) > x.ndim:
+        return entries
+    if (mask := mask_of_positions(entries[0], x._spec.shape[: len(entries)])) is None:
+        return entries
+    expected = unravelled(true_positions(mask), mask._spec.shape)
+    return [mask] if all(is_same(read(a), read(b)) for a, b in zip(entries, expected)) else entries
+
+
 def select(x: Array, key: Any) -> Selection:
     """Apply the basic part of an index, and collect its arrays."""
     if x._base is None and (rows := _plain_rows(x, key)):
         return Selection(rows_of(x, rows, type(key) is slice), [], 0, True)
     entries = [_entry(x, item) for item in (key if isinstance(key, tuple) else (key,))]
+    entries = _with_mask_for_positions(x, entries)
     shape = x._spec.shape
     taken = sum(map(_axes_taken, entries))
     ellipses = sum(entry is Ellipsis for entry in entries)
