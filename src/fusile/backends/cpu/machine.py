@@ -94,7 +94,8 @@ class Code:
 
 @functools.cache
 def _linker() -> Any:
-    return llvm().create_lljit_compiler(suppress_errors=True)
+    # The older linker maps code and its constants apart, and aborts if 2 GiB come between them.
+    return llvm().create_lljit_compiler(use_jit_link=sys.platform != "win32", suppress_errors=True)
 
 
 def object_code(module: Module) -> bytes:
