@@ -127,6 +127,11 @@ class _Seat:
             job._run(self.number)
         return True
 
+    def wait(self) -> None:
+        """Return once the job that is being done here, if any, is done."""
+        with self._lock:
+            pass
+
     def start(self) -> None:
         """Have a thread take jobs here until there are none."""
         if self._thread is None or not self._thread.is_alive():
@@ -142,6 +147,16 @@ class _Seat:
 _waiting: deque[Job] = deque()
 _finished: deque[Job] = deque()
 _seats = [_Seat(number) for number in range(_MOST_THREADS)]
+
+
+def finish_jobs() -> None:
+    """Help with the jobs there are, and wait for them."""
+    while _seats[0].take_job():
+        pass
+    for seat in _seats:
+        seat.wait()
+    with lock:
+        _collect()
 
 
 def _collect() -> None:

@@ -8,6 +8,7 @@ import itertools
 import mmap
 import sys
 
+from fusile.backends.cpu import emitting
 from fusile.runtime import pages, pool
 
 
@@ -39,6 +40,7 @@ def unmap_llvm_pages() -> None:
 
 def shrink() -> None:
     """Give back LLVM's pages, the pool's idle blocks, and the holes in the GNU C library's heap."""
+    emitting.finish_jobs()  # A running one would map the pages again at once.
     unmap_llvm_pages()
     pool.trim(0)
     if sys.platform == "linux" and hasattr(pages.c_library(), "malloc_trim"):
