@@ -38,6 +38,7 @@ from fusile.fusion.indices import (
 from fusile.fusion.layouts import innermost_axes, last_wide_axis
 from fusile.fusion.loops import SHORT_ROW, UNROLLABLE, Tuning
 from fusile.fusion.nesting import may_nest
+from fusile.fusion.overwriting import parts_before_writes
 from fusile.ir import Graph, Node
 from fusile.ir import primitives as p
 from fusile.passes.column_loops import transposes_read_by_rows
@@ -58,7 +59,9 @@ _OWN_KERNEL = (p.accumulate, p.update_slice, p.scatter)
 class Grouping:
     """The groups of a graph in running order, and how each inlined use is computed."""
 
-    def __init__(self, graph: Graph, kind_of: Callable[[Node], Kind], tuning: Tuning) -> None:
+    def __init__(
+        self, graph: Graph, kind_of: Callable[[Node], Kind], tuning: Tuning, donated: frozenset[int]
+    ) -> None:
         self.tuning = tuning
         self.groups: list[Group] = []
         self.inlined: dict[Node, dict[Use, Inlined]] = {}
@@ -70,6 +73,8 @@ class Grouping:
         self.cones = self._measure_cones(graph)
         self.innermost = innermost_axes(graph)
         order, bundles = in_bundles(graph.nodes, lambda x: self.kinds[x] is Kind.FUSED, tuning)
+        order, self._write_of = parts_before_writes(order, {graph.inputs[i] for i in donated})
+        self._updates: dict[Node, Group] = {}
         for node in reversed(order):
             if node.primitive is p.result:
                 self.stored.add(node.inputs[0])
@@ -136,6 +141,10 @@ class Grouping:
             primitive is p.concatenate and not self._joins_inline(node)
         ):
             self._place_in_parts(node)
+        elif self._outlives_its_array(node):
+            group = self._new_group("plain", node, node.spec.shape)
+            group.members[node] = group.position
+            self._inline(node, Use(group, group.position), {group.variables})
         elif node in self.stored or not self._is_worth_inlining(node):
             group, position = self._host_group(node)
             group.members[node] = position
@@ -143,6 +152,13 @@ class Grouping:
         else:
             for use, paths in self.uses[node].items():
                 self._inline(node, use, paths)
+
+    def _outlives_its_array(self, node: Node) -> bool:
+        """Whether a small part of an array is needed after a write to that array."""
+        update = self._updates.get(self._write_of.get(node))  # type: ignore[arg-type]
+        return update is not None and (
+            node in self.stored or any(x.group.number < update.number for x in self.uses[node])
+        )
 
     def _place_bundle(self, bundle: Bundle) -> None:
         """Store reductions in one group, unless they all fit into the same consumer."""
@@ -163,7 +179,12 @@ class Grouping:
     def _place_template(self, node: Node) -> None:
         arrays = node.inputs[:3] if node.primitive is p.attention else node.inputs
         casts = node.primitive is p.matmul or node.spec.dtype.kind == "i"
-        self.stored.update(peel(x, casts) for x in arrays)
+        for x in arrays:
+            self.stored.add(peel(x, casts))
+            while x.primitive.family == "view" and x not in self._write_of:
+                x = x.inputs[0]
+            if x in self._write_of and self._write_of[x] not in self._updates:
+                self.stored.add(x)  # Its array will have been overwritten by now.
         self._new_group("template", node)
         if node.primitive is p.attention:
             query, key = node.inputs[0].spec.shape, node.inputs[1].spec.shape
@@ -179,7 +200,7 @@ class Grouping:
                 self._need_whole(piece, self._new_group("piece", node, piece.spec.shape, index))
         else:
             base, update, *indices = node.inputs
-            group = self._new_group("update", node, update.spec.shape)
+            group = self._updates[node] = self._new_group("update", node, update.spec.shape)
             self._need_whole(update, group)
             for x in indices:
                 self._need(x, Use(group, group.position[: x.spec.ndim]), group.variables)

@@ -34,7 +34,7 @@ def fuse(
     renewed: tuple[int, ...] = (),
 ) -> Plan:
     """Plan a graph for a backend that says how it runs each node, and by which rule."""
-    lowered = Lowering(graph, Grouping(graph, kind_of, tuning), rule_of, donated)
+    lowered = Lowering(graph, Grouping(graph, kind_of, tuning, donated), rule_of, donated)
     steps = fuse_epilogues(lowered.steps, lowered.outputs)
     given = {lowered.inputs[position] for position in donated}
     heirs = {lowered.inputs[x]: y for x, y in zip(renewed[::-1], lowered.outputs[::-1])}

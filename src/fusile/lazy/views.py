@@ -36,6 +36,11 @@ def follow(value: Value, primitive: Primitive, params: Params) -> Value:
     """What one step shows of a value."""
     if primitive is primitives.gather:
         return record(primitive, (value, *params["indices"].read()), {"axes": params["axes"]})
+    # A write through a reshaped view ends by shaping its result back. Gradients should see the
+    # write itself, or each round of a loop would add up whole arrays.
+    reshapes_again = primitive is value.primitive is primitives.reshape and value.trace is not None
+    if reshapes_again and value.inputs[0].spec.shape == params["shape"]:
+        return value.inputs[0]
     return record(primitive, (value,), params)
 
 

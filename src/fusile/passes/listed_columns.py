@@ -15,7 +15,7 @@ def expand_listed_columns(
     graph: Graph, writes: Collection[Node], may_expand: Callable[[Node], bool]
 ) -> Graph:
     """Take single columns in those ``writes`` that list some, and then in such reads too."""
-    if not (listed := {x for x in writes if x.params.get("combine") == "set" and _places(x)}):
+    if not (listed := {x for x in writes if x.primitive is p.scatter and _places(x)}):
         return graph
 
     def replace(node: Node, inputs: list[Node]) -> Node | None:
@@ -51,5 +51,7 @@ def _written(scatter: Node, x: Term, updates: Term) -> Node:
     columns = updates.apply(p.transpose, axes=(*range(1, last + 1), 0))
     for number, place in enumerate(_places(scatter)):
         starts, steps = (*[0] * last, place), (1,) * (last + 1)
-        x = x.apply(p.update_slice, columns.at(number), starts=starts, steps=steps)
+        column, combine = columns.at(number), scatter.params["combine"]
+        column = column if combine == "set" else x.at(place).apply(getattr(p, combine), column)
+        x = x.apply(p.update_slice, column, starts=starts, steps=steps)
     return x.node

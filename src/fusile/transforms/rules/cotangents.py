@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from fusile.dims import Shape, Size, ceil_divide, decide, maximum, nonnegative
+from fusile.fusion.indices import estimate
 from fusile.ir import Spec
 from fusile.ir import primitives as p
-from fusile.lazy.array import Array, bind
+from fusile.lazy.array import Array, bind, read, spec_of, wrap
+from fusile.lazy.values import Value
 from fusile.transforms.rules.build import (
     changed,
     cut,
@@ -18,12 +20,14 @@ from fusile.transforms.rules.build import (
     plus,
     reshape,
     shape_of,
+    swap,
 )
 
 # Up to this many slices are padded and added, which fuses. More are added in place, one by one.
 _PADDED_SLICES = 16
 # A slice with wider steps is so sparse that it is added in place too.
 _WIDEST_STEP = 4
+_LEAST_PRODUCTS, _MOST_PRODUCTS = 4, 64
 
 
 class Region(NamedTuple):
@@ -46,14 +50,11 @@ def total(parts: list[Any], spec: Spec) -> Array:
     """The sum of arrays, regions and scattered values."""
     if len(parts) == 1 and type(parts[0]) is Array:
         return parts[0]
-    dense = [part for part in parts if type(part) is Array]
+    dense = _with_products_joined([part for part in parts if type(part) is Array])
     regions = _merged([_rising(part) for part in parts if type(part) is Region])
-    if len(regions) > 1 and (joined := _joined(regions, spec)) is not None:
-        dense, regions = [*dense, joined], []
-    if len(regions) <= _PADDED_SLICES:
-        padded = [_padded(region, spec) for region in regions]
-        dense += [x for x in padded if x is not None]
-        regions = [region for region, x in zip(regions, padded) if x is None]
+    if not _suit_writing(dense, regions, spec):
+        whole, regions = _as_whole_arrays(regions, spec)
+        dense += whole
     result = plus(*dense)
     for values, starts, steps in regions:
         if result is not None:
@@ -63,6 +64,46 @@ def total(parts: list[Any], spec: Spec) -> Array:
     for values, indices, axes in (part for part in parts if type(part) is Scattered):
         result = bind(p.scatter, or_zeros(result, spec), values, *indices, axes=axes, combine="add")
     return result
+
+
+def _with_products_joined(parts: list[Array]) -> list[Array]:
+    """Many shallow products as a few deep ones, as for weights that each round of a loop uses."""
+    products = [x for x in parts if _is_shallow_product(read(x))]
+    if len(products) < _LEAST_PRODUCTS:
+        return parts
+    result = [x for x in parts if not _is_shallow_product(read(x))]
+    for start in range(0, len(products), _MOST_PRODUCTS):
+        lefts, rights = zip(*(read(x).inputs for x in products[start : start + _MOST_PRODUCTS]))
+        left = swap(bind(p.concatenate, *(swap(wrap(x)) for x in lefts), axis=0))
+        result.append(bind(p.matmul, left, bind(p.concatenate, *map(wrap, rights), axis=0)))
+    return result
+
+
+def _is_shallow_product(value: Value) -> bool:
+    """Whether copying the operands of a product costs less than storing and adding its result."""
+    if value.primitive is not p.matmul or not value.inputs or value.spec.ndim != 2:
+        return False
+    operands = sum(estimate(x.spec.size) for x in value.inputs)
+    return operands <= estimate(value.spec.size)
+
+
+def _as_whole_arrays(regions: list[Region], spec: Spec) -> tuple[list[Array], list[Region]]:
+    """Joined or padded arrays for the regions that suit that, and the other regions."""
+    if len(regions) > 1 and (joined := _joined(regions, spec)) is not None:
+        return [joined], []
+    if len(regions) > _PADDED_SLICES:
+        return [], regions
+    padded = [_padded(region, spec) for region in regions]
+    others = [region for region, x in zip(regions, padded) if x is None]
+    return [x for x in padded if x is not None], others
+
+
+def _suit_writing(dense: list[Array], regions: list[Region], spec: Spec) -> bool:
+    """Whether a little is added to an array that was just written, as in a loop that fills it."""
+    if len(dense) != 1 or read(dense[0]).primitive not in (p.update_slice, p.scatter):
+        return False
+    added = sum(estimate(spec_of(region.values).size) for region in regions)
+    return 2 * added <= estimate(spec.size)
 
 
 def _rising(region: Region) -> Region:
