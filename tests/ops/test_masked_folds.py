@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 import fusile as fx
+from fusile import extend
 from tests.compiling import compare, run_compiled, whole_numbers
 
 FOLDS = {
     "sum": lambda x, y: x[y > 0].sum(),
     "of two": lambda x, y: ((x[y > 0] - y[y > 0]) ** 2).sum(keepdims=True),
-    "max": lambda x, y: x[y > 0].max(),
-    "min": lambda x, y: abs(x[y > 0]).min(),
+    "max": lambda x, y: x[y > 0].astype(np.int8).max(),
+    "min": lambda x, y: abs(x[y > 0]).astype(np.uint8).min(),
     "prod": lambda x, y: np.sign(x[(y > 0) & (x != 0)]).prod(),
     "any": lambda x, y: (x[y > 0] > 3).any(),
     "all": lambda x, y: (x[x > 0] > 0).all(),
@@ -45,12 +46,49 @@ def test_an_empty_selection_has_a_sum_but_no_maximum():
     assert total == 0 and np.isnan(mean)
     with pytest.raises(ValueError, match="depends on the data"):
         fx.jit(lambda x: x[x > 0].max())(x)
+    with pytest.raises(ValueError, match="depends on the data"):
+        fx.jit(lambda x: x[x > 0].max())(x.astype(int))
+
+
+@pytest.mark.parametrize(("extreme", "value"), [(np.max, -np.inf), (np.min, np.inf)])
+def test_an_infinite_extreme_gets_its_whole_gradient(extreme, value):
+    x, mask = np.array([value, 1, 2, 3]), np.arange(4) == 0
+    assert fx.jit(fx.grad(lambda x, mask: extreme(x[mask])))(x, mask).tolist() == [1, 0, 0, 0]
+
+
+def test_a_users_primitive_sees_only_what_is_selected():
+    logit = extend.elementwise("strict_logit", 1)
+
+    @extend.rule("numpy", logit)
+    def _(backend, primitive, x):
+        assert ((x > 0) & (x < 1)).all()
+        return np.log(x / (1 - x))
+
+    total = fx.jit(lambda x: extend.bind(logit, x[x > 0]).sum())(np.array([0.2, 0.5, -1.0]))
+    np.testing.assert_allclose(total, np.log(0.25))
+
+
+def test_a_fold_in_each_round_of_a_loop_adds_a_few_nodes():
+    def newton(x, rounds):
+        root = square = x[x > 0]
+        error = 0
+        for _ in range(rounds):
+            root = (root + square / root) / 2
+            error = error + abs(root * root - square).sum()
+        return error
+
+    x = whole_numbers(50, dtype="float64")
+    short, long = (fx.capture(lambda x, n=n: newton(x, n), x) for n in (50, 100))
+    assert len(long.nodes) < 2 * len(short.nodes)
+    np.testing.assert_allclose(long(x), newton(x, 100))
 
 
 def test_each_example_may_select_another_number_of_elements():
     x = whole_numbers(20, 50)
     means = fx.vmap(lambda row: row[row > 0].mean())(x)
     np.testing.assert_allclose(means, [row[row > 0].mean() for row in x], rtol=1e-6)
+    spreads = fx.vmap(lambda row: row[row > 0].std(ddof=1))(x)
+    np.testing.assert_allclose(spreads, [row[row > 0].std(ddof=1) for row in x], rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -163,9 +163,12 @@ def _rounds_of(first: Nest, outlines: Sequence[_Outline]) -> Iterator[Round]:
         moving = [v for v in variables if v in e.variables_of(size)]
         return sum((product([renamed[v].dim, next(strides)]) for v in moving), next(offsets))
 
+    # The outlines list their strides and offsets in the order of this walk.
+    sizes = {x: tuple(map(general, x.sizes)) for x in found}
+
     def replace(x: Expr, operands: list[Expr]) -> Expr:
-        sizes, binds = tuple(map(general, x.sizes)), tuple(renamed[v] for v in x.binds)
-        return loads.get(x) or type(x)(x.dtype, tuple(operands), sizes, binds, x.tag)
+        binds = tuple(renamed[v] for v in x.binds)
+        return loads.get(x) or type(x)(x.dtype, tuple(operands), sizes[x], binds, x.tag)
 
     nest = Nest(
         tuple(renamed[v] for v in first.variables),

@@ -49,7 +49,7 @@ def example_of(trace: Trace, value: Value) -> Array:
     """The outside array for a value whose origin has an example. The trace then relies on it."""
     earlier = ChainMap(*trace.recent_examples)
     sources = topological_order([value], lambda x: () if x in earlier else x.inputs)
-    in_use = held_elsewhere(sources, besides=1)  # Each is a key of `trace.origins`.
+    in_use = held_elsewhere(sources, besides=1)  # `origin_of` has made each a key.
     kept = [x for x in sources if x in in_use and x.inputs and type(x.spec) is not tuple]
     given = {x: earlier[x] for x in sources if x in earlier}
     for x in sources:

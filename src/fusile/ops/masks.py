@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from typing import Any
 
 from fusile.dims import Shape, Size, as_size, product
-from fusile.ir import dtypes, primitives, topological_order
+from fusile.ir import Primitive, dtypes, primitives, topological_order
 from fusile.ir.primitives.reductions import identity
 from fusile.lazy.array import Array, bind, read, wrap
 from fusile.lazy.concrete import data_size, size_from_data
@@ -17,6 +19,9 @@ from fusile.ops.operands import broadcast, cast, scalar_array
 _COMPARED_MASKS, _COMPARED_DEPTH = 64, 6
 # Wider rows are cheap to gather, and the ones left out cost more to read.
 _WIDEST_FOLDED_ROW = 8
+# Each fold records a selection's history again, which in a loop would grow without end.
+_LONGEST_HISTORY = 64
+_BUILT_IN = frozenset(x for x in vars(primitives).values() if type(x) is Primitive)
 
 
 def is_same(left: Value, right: Value, depth: int = _COMPARED_DEPTH) -> bool:
@@ -80,7 +85,14 @@ def for_fold(values: Array, axes: tuple[int, ...], operator: str) -> Array:
         return values
     if not isinstance(width := product(shape[1:]), int) or width > _WIDEST_FOLDED_ROW:
         return values
-    gathers = (x for x in _elementwise_sources(values) if x.primitive is primitives.gather)
+    # What stands in for the rest could tie with an infinite extreme, and take from its gradient.
+    if operator in ("maximum", "minimum") and dtypes.kind(values.dtype) == "f":
+        return values
+    history = _elementwise_sources(values, _LONGEST_HISTORY)
+    # A user's primitive may reject the stand-ins.
+    if len(history) > _LONGEST_HISTORY or any(x.primitive not in _BUILT_IN for x in history):
+        return values
+    gathers = (x for x in history if x.primitive is primitives.gather)
     mask = next(filter(None, (_mask_behind(x.inputs[1]) for x in gathers)), None)
     if mask is None or (whole := unmasked(values, wrap(mask))) is None:
         return values
@@ -106,8 +118,12 @@ def _mask_behind(positions: Value) -> Value | None:
     return positions.inputs[0] if positions.primitive is primitives.nonzero else None
 
 
-def _elementwise_sources(values: Array) -> list[Value]:
-    return topological_order([read(values)], lambda x: x.inputs if _is_harmless(x) else ())
+def _elementwise_sources(values: Array, most: float = math.inf) -> list[Value]:
+    """What values are computed from, operands first. Past ``most``, the list is incomplete."""
+    seen = itertools.count()
+    return topological_order(
+        [read(values)], lambda x: x.inputs if next(seen) <= most and _is_harmless(x) else ()
+    )
 
 
 def _is_harmless(value: Value) -> bool:

@@ -6,9 +6,10 @@ import enum
 from collections.abc import Callable
 from typing import Any
 
-from fusile.dims import decide, product, symbolic
+from fusile.dims import as_size, decide, product, symbolic
 from fusile.ir import DType, dtypes, primitives
 from fusile.lazy.array import Array, bind
+from fusile.lazy.concrete import size_from_data
 from fusile.ops import elementwise
 from fusile.ops.arguments import axes_of, axis_of, finished, is_integer, replaced
 from fusile.ops.data_types import copy_of, narrowed, widened
@@ -114,7 +115,9 @@ def _variance(name: str, x: Array, axis: Any, correction: Any, keepdims: bool) -
         squares = elementwise.add(squares, elementwise.square(elementwise.imag(deviation)))
     freedom = count
     if type(correction) not in (int, float) or correction != 0:
-        freedom = cast(elementwise.maximum(count - correction, 0), squares.dtype)
+        # Arithmetic on a count from the data would make it a size, and cut the program in two.
+        total = scalar_array(count, dtypes.int64) if size_from_data(as_size(count)) else count
+        freedom = cast(elementwise.maximum(total - correction, 0), squares.dtype)
     return elementwise.divide(sum(squares, axis, keepdims=keepdims), freedom)
 
 
