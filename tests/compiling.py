@@ -3,7 +3,8 @@
 import numpy as np
 
 import fusile as fx
-from fusile.backends.cpu import kernels
+from fusile.backends.cpu import execution, kernels
+from fusile.dims import evaluate
 from fusile.runtime.checking import checking
 
 _generator = np.random.default_rng(0)
@@ -47,6 +48,18 @@ def planned_calls(monkeypatch):
     monkeypatch.setattr(kernels, "_form_of", lambda x: (calls.append(x), original(x))[1])
     forget_kernels()
     return calls
+
+
+def kernel_work(monkeypatch):
+    """A list that grows by the count of operations of each fused kernel that runs."""
+    found = []
+
+    def note(step, sizes, seconds):
+        if isinstance(step, kernels.Launch) and step.name != "matmul":
+            found.append(evaluate(step.flops, sizes))
+
+    monkeypatch.setattr(execution.observer, "callback", note)
+    return found
 
 
 def forget_kernels():

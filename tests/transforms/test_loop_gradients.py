@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 import fusile as fx
-from fusile.backends.cpu import execution
-from fusile.backends.cpu.kernels import Launch
-from tests.compiling import compare, whole_numbers
+from tests.compiling import compare, kernel_work, whole_numbers
 
 ROWS = 40
 
@@ -50,15 +48,7 @@ def filled_rows(x):
 
 @pytest.fixture
 def operations(monkeypatch):
-    """The work of each fused kernel that runs."""
-    found = []
-
-    def note(step, sizes, seconds):
-        if isinstance(step, Launch) and step.name != "matmul":
-            found.append(step.flops)
-
-    monkeypatch.setattr(execution.observer, "callback", note)
-    return found
+    return kernel_work(monkeypatch)
 
 
 @pytest.mark.parametrize("loop", [smoothed, two_back, bubbled, recurrent, filled_rows])

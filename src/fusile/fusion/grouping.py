@@ -142,9 +142,7 @@ class Grouping:
         ):
             self._place_in_parts(node)
         elif self._outlives_its_array(node):
-            group = self._new_group("plain", node, node.spec.shape)
-            group.members[node] = group.position
-            self._inline(node, Use(group, group.position), {group.variables})
+            self._store_apart([node])
         elif node in self.stored or not self._is_worth_inlining(node):
             group, position = self._host_group(node)
             group.members[node] = position
@@ -170,9 +168,13 @@ class Grouping:
         ):
             for node in needed:
                 self._place(node)
-            return
-        group = self._new_group("plain", needed[0], needed[0].spec.shape)
-        for node in needed:
+        else:
+            self._store_apart(needed)
+
+    def _store_apart(self, nodes: list[Node]) -> None:
+        """Store nodes of one shape in a group of their own."""
+        group = self._new_group("plain", nodes[0], nodes[0].spec.shape)
+        for node in nodes:
             group.members[node] = group.position
             self._inline(node, Use(group, group.position), {group.variables})
 
@@ -183,8 +185,9 @@ class Grouping:
             self.stored.add(peel(x, casts))
             while x.primitive.family == "view" and x not in self._write_of:
                 x = x.inputs[0]
+            # The walk goes backward, so a write that has no group yet runs before this.
             if x in self._write_of and self._write_of[x] not in self._updates:
-                self.stored.add(x)  # Its array will have been overwritten by now.
+                self.stored.add(x)
         self._new_group("template", node)
         if node.primitive is p.attention:
             query, key = node.inputs[0].spec.shape, node.inputs[1].spec.shape

@@ -8,6 +8,7 @@ from typing import Any
 from fusile.dims import Size, Symbol, nonnegative, product, substitute
 from fusile.fusion import epilogues
 from fusile.fusion import expressions as e
+from fusile.fusion.borders import find_borders, nests_for
 from fusile.fusion.expressions import Buffer, Expr, Failure, Load, Store
 from fusile.fusion.grouping import Grouping
 from fusile.fusion.groups import Group, Use, is_outermost, path_of
@@ -53,6 +54,7 @@ class Lowering:
         self._operands = Operands(self.placements, self._address, self._copy)
         self.inputs = [self.placements[node].buffer for node in graph.inputs]
         self._protected = {x for position, x in enumerate(self.inputs) if position not in donated}
+        self._borders = find_borders(graph, {graph.inputs[i] for i in donated}, grouping.tuning)
         self._picks: dict[Node, list[Node]] = {}
         self._scores: dict[Node, Nest] = {}
         for node in graph.nodes:
@@ -225,9 +227,10 @@ class Lowering:
         value = self._whole(group.node.inputs[0], group)
         self._visited.append(group.node)
         self.placements[group.node] = Placement.dense(group.node)
-        self._add_loop(
-            group.variables, [_store(self.placements[group.node], group.position, value)]
-        )
+        store = _store(self.placements[group.node], group.position, value)
+        step, boxes = self._add_loop(group.variables, [store]), self._borders.get(group.node)
+        if boxes is not None and (nests := nests_for(boxes, step.nest, group.shape)) is not None:
+            step.borders = [LoopStep(nest, step.nodes) for nest in nests]
 
     def _lower_update(self, group: Group) -> None:
         node, copy = group.node, self.steps[-1]
@@ -244,9 +247,13 @@ class Lowering:
         sizes = (target.address(position), *guards)
         # Writing in place must not change what is still to be read, so that is read out first.
         source = copied_buffer(copy)
-        source = None if source in self._protected else source
         reads = (x for x in e.walk([value]) if type(x) is Load and x.tag is source)
-        if any(indices or _may_see_write(x, sizes, value) for x in reads):
+        sees_itself = source not in self._protected and any(
+            indices or _may_see_write(x, sizes, value) for x in reads
+        )
+        if sees_itself and copy.borders is not None:
+            self.steps[-1:] = copy.borders  # A new array costs less still.
+        elif sees_itself:
             staged = Placement.dense(update)
             self._add_loop(group.variables, [_store(staged, group.position, value)])
             value = Load(value.dtype, (), (staged.address(group.position),), tag=staged.buffer)
@@ -257,7 +264,8 @@ class Lowering:
         variables, ordered = scatter_loops(group.variables, position, target.strides)
         store = Store(value.dtype, (*checked, value), sizes, symbols, target.buffer)
         step = self._add_loop(variables, [store], ordered)
-        if not any(type(x) is Load and x.tag is source for x in e.walk(places)):
+        picks_from_itself = any(type(x) is Load and x.tag is source for x in e.walk(places))
+        if source in self._protected or not picks_from_itself:
             copy.updates = step
 
     def _lower_host(self, group: Group) -> None:

@@ -63,6 +63,9 @@ def update_in_place(
                 aliases.continues(step.writes[0], source)
                 kept += _checks_of(step.updates) if aliases[source] in heirs else []
                 continue
+            if step.borders is not None:
+                kept += step.borders
+                continue
         elif isinstance(step, LoopStep) and donated:
             dying = [x for x in step.reads if x in donated and last_read[x] == index]
             for store in (store for store in step.nest.stores if store.tag in results):

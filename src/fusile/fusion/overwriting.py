@@ -12,8 +12,8 @@ from collections.abc import Collection, Sequence
 from fusile.fusion.indices import estimate
 from fusile.ir import Node
 from fusile.ir import primitives as p
+from fusile.passes.writes import WRITES
 
-_WRITES = (p.update_slice, p.scatter)
 # A part counts as small if so many fit into its array.
 _PARTS = 4
 
@@ -22,8 +22,8 @@ def parts_before_writes(
     nodes: Sequence[Node], donated: Collection[Node]
 ) -> tuple[list[Node], dict[Node, Node]]:
     """An order with small parts of arrays before the writes to those, and each part's write."""
-    bases = {node: _unshaped(node.inputs[0]) for node in nodes if node.primitive in _WRITES}
-    last_write = {x: write for write, x in bases.items() if x.primitive in _WRITES or x in donated}
+    bases = {node: _unshaped(node.inputs[0]) for node in nodes if node.primitive in WRITES}
+    last_write = {x: write for write, x in bases.items() if x.primitive in WRITES or x in donated}
     if not last_write:
         return list(nodes), {}
     write_of = {

@@ -30,11 +30,15 @@ def buffers_in(nest: Nest, kind: type[Expr]) -> list[Buffer]:
 
 @dataclasses.dataclass(eq=False)
 class LoopStep:
-    """A fused loop nest. The copy before a write, needless if in place, has it as ``updates``."""
+    """A fused loop nest. The copy before a write, needless if in place, has it as ``updates``.
+
+    If not in place, it may have ``borders``: the parts of it that no write will cover.
+    """
 
     nest: Nest
     nodes: list[Node]
     updates: LoopStep | None = None
+    borders: list[LoopStep] | None = None
 
     def __post_init__(self) -> None:
         self.reads, self.writes = buffers_in(self.nest, Load), buffers_in(self.nest, Store)

@@ -15,12 +15,13 @@ from fusile.dims import Shape, exact_divide, product
 from fusile.ir import Graph, Node, dtypes, rewrite
 from fusile.ir import primitives as p
 from fusile.passes.listed_columns import expand_listed_columns
+from fusile.passes.writes import WIDEST_JOINED, WRITES, states_of
 
 # Along each axis, a *cell* of an array has the positions that leave one remainder by a *period*.
 Periods: TypeAlias = tuple[int, ...]
 Cells: TypeAlias = dict[tuple[int, ...], Node]
 
-_WIDEST, _LEAST_ROWS = 16, 256
+_LEAST_ROWS = 256
 
 
 def join_interleaved_writes(
@@ -50,13 +51,9 @@ def _open_writes(
     graph: Graph, may_expand: Callable[[Node], bool], donated: Collection[int]
 ) -> Iterator[Node]:
     """The writes of real numbers that do not go into an input."""
-    in_place = {graph.inputs[position] for position in donated}
-    for node in graph.nodes:
-        is_write = node.primitive in (p.update_slice, p.scatter)
-        if (is_write or node.primitive is p.reshape) and node.inputs[0] in in_place:
-            in_place.add(node)
-        elif is_write and dtypes.kind(node.spec.dtype) in "biuf" and may_expand(node):
-            yield node
+    in_place = states_of(graph, [graph.inputs[position] for position in donated])
+    writes = (x for x in graph.nodes if x.primitive in WRITES and x not in in_place)
+    return (x for x in writes if dtypes.kind(x.spec.dtype) in "biuf" and may_expand(x))
 
 
 def _region(node: Node) -> list[tuple[Any, Any, int, Any]]:
@@ -67,7 +64,7 @@ def _region(node: Node) -> list[tuple[Any, Any, int, Any]]:
 
 
 def _is_narrow(shape: Shape) -> bool:
-    return isinstance(width := product(shape), int) and 0 < width <= _WIDEST
+    return isinstance(width := product(shape), int) and 0 < width <= WIDEST_JOINED
 
 
 def _has_many_rows(shape: Shape, width: int) -> bool:
@@ -84,7 +81,7 @@ def _own_periods(node: Node) -> Periods | None:
             return None
         elif _is_narrow(shape[axis:]) and isinstance(count, int):
             periods.append(length)
-        elif start < step <= _WIDEST and count * step == length:
+        elif start < step <= WIDEST_JOINED and count * step == length:
             periods.append(step)
         else:
             return None
@@ -108,7 +105,7 @@ def _common_periods(each: list[Periods], shape: Shape) -> Periods | None:
     periods = tuple(map(max, zip(*each)))
     if any(own not in (1, period) for x in each for own, period in zip(x, periods)):
         return None
-    if not 1 < (count := math.prod(periods)) <= _WIDEST or not _has_many_rows(shape, count):
+    if not 1 < (count := math.prod(periods)) <= WIDEST_JOINED or not _has_many_rows(shape, count):
         return None
     last = max(axis for axis, period in enumerate(periods) if period > 1)
     return periods if _is_narrow((periods[last], *shape[last + 1 :])) else None

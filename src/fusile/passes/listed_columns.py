@@ -7,8 +7,7 @@ from collections.abc import Callable, Collection
 from fusile.ir import Graph, Node, rewrite
 from fusile.ir import primitives as p
 from fusile.passes.terms import Term
-
-_WIDEST = 16
+from fusile.passes.writes import WIDEST_JOINED
 
 
 def expand_listed_columns(
@@ -33,7 +32,7 @@ def _places(node: Node) -> list[int]:
     shape, index = node.inputs[0].spec.shape, node.inputs[-1]
     if node.params["axes"] != (len(shape) - 1,) or index.primitive is not p.constant:
         return []
-    if not isinstance(width := shape[-1], int) or max(width, index.spec.size) > _WIDEST:
+    if not isinstance(width := shape[-1], int) or max(width, index.spec.size) > WIDEST_JOINED:
         return []
     places = index.params["value"].array.tolist() if index.spec.ndim == 1 else []
     return [x % width for x in places] if all(-width <= x < width for x in places) else []

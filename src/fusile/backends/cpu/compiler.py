@@ -10,6 +10,7 @@ from fusile.backends.cpu.program import CompiledProgram
 from fusile.backends.cpu.target import host_target
 from fusile.fusion.groups import Kind
 from fusile.fusion.loops import Tuning
+from fusile.fusion.merged_writes import merge_writes
 from fusile.fusion.one_hot import expand_one_hot
 from fusile.fusion.plan import fuse
 from fusile.ir import Graph, Node
@@ -40,7 +41,7 @@ def compile_graph(backend: CpuBackend, graph: Graph, options: Options) -> Compil
     graph = expand_determinants(split_complex(graph, backend.may_expand), backend.may_expand)
     # The steps of a sort or a search depend on a length, which shapes a kernel only if traced.
     graph = expand_sorts(graph, backend.may_expand) if options.specialize else graph
-    graph = _rearrange_columns(backend, simplify(fold_constants(graph)), options)
+    graph = _rearrange_writes(backend, simplify(fold_constants(graph)), options)
     if options.specialize:
         graph = precompute(
             graph, backend.may_expand, lambda part: _compile(backend, part, Options()).bind({})([])
@@ -48,10 +49,11 @@ def compile_graph(backend: CpuBackend, graph: Graph, options: Options) -> Compil
     return _compile(backend, graph, options)
 
 
-def _rearrange_columns(backend: CpuBackend, graph: Graph, options: Options) -> Graph:
+def _rearrange_writes(backend: CpuBackend, graph: Graph, options: Options) -> Graph:
     result = join_interleaved_writes(graph, backend.may_expand, options.donated)
-    # Lazy code would get other kernels from some size on.
-    result = transpose_column_loops(result, backend.may_expand) if options.specialize else result
+    if options.specialize:  # Lazy code would get other kernels from some size on.
+        result = merge_writes(result, backend.may_expand)
+        result = transpose_column_loops(result, backend.may_expand)
     return graph if result is graph else simplify(result)
 
 

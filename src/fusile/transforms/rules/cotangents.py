@@ -10,6 +10,7 @@ from fusile.ir import Spec
 from fusile.ir import primitives as p
 from fusile.lazy.array import Array, bind, read, spec_of, wrap
 from fusile.lazy.values import Value
+from fusile.passes.writes import WRITES
 from fusile.transforms.rules.build import (
     changed,
     cut,
@@ -100,7 +101,7 @@ def _as_whole_arrays(regions: list[Region], spec: Spec) -> tuple[list[Array], li
 
 def _suit_writing(dense: list[Array], regions: list[Region], spec: Spec) -> bool:
     """Whether a little is added to an array that was just written, as in a loop that fills it."""
-    if len(dense) != 1 or read(dense[0]).primitive not in (p.update_slice, p.scatter):
+    if len(dense) != 1 or read(dense[0]).primitive not in WRITES:
         return False
     added = sum(estimate(spec_of(region.values).size) for region in regions)
     return 2 * added <= estimate(spec.size)

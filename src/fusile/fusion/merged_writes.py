@@ -1,0 +1,81 @@
+"""Turning large writes into formulas, so that they fuse.
+
+``out[1:-1] += a; out[1:-1] += b`` becomes one write, and a write into zeros becomes a pad.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from fusile.fusion.indices import estimate
+from fusile.ir import Graph, Node, dtypes, rewrite
+from fusile.ir import primitives as p
+
+# Smaller writes are mostly rounds of a loop, which share their kernels only while they stay apart.
+_LARGE = 16384
+
+
+def merge_writes(graph: Graph, may_expand: Callable[[Node], bool]) -> Graph:
+    """The graph without the large writes that are written over, or that only pad a value."""
+    writes = [x for x in graph.nodes if x.primitive is p.update_slice and _suits(x, may_expand)]
+    if not writes:
+        return graph
+    readers: dict[Node, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        for x in node.inputs:
+            readers[x].append(node)
+    inner = set(writes).difference(graph.outputs)
+    skipped = {x for x in inner if _is_written_over(x, readers[x])}
+    padding = {x for x in inner if all(map(_fuses_with_a_pad, readers[x]))}
+    updates: dict[Node, Node] = {}
+
+    def replace(node: Node, inputs: list[Node]) -> Node | None:
+        if node in skipped:
+            updates[node] = inputs[1]
+            return inputs[0]
+        if node.primitive is p.slice_ and node.inputs[0] in skipped:
+            return updates[node.inputs[0]]
+        if node.primitive is p.slice_ and inputs[0].primitive is p.full:
+            return _filled_like(inputs[0], node.spec.shape)
+        return _as_pad(node, *inputs) if node in padding else None
+
+    return rewrite(graph, replace) if skipped or padding else graph
+
+
+def _suits(write: Node, may_expand: Callable[[Node], bool]) -> bool:
+    is_large = estimate(write.inputs[1].spec.size) >= _LARGE
+    return is_large and dtypes.kind(write.spec.dtype) in "biuf" and may_expand(write)
+
+
+def _region(node: Node) -> tuple[Any, ...] | None:
+    if node.primitive is p.slice_:
+        return node.params["starts"], node.params["steps"], node.spec.shape
+    if node.primitive is p.update_slice:
+        return node.params["starts"], node.params["steps"], node.inputs[1].spec.shape
+    return None
+
+
+def _is_written_over(write: Node, readers: list[Node]) -> bool:
+    """Whether only its own region is read of a write's result, and then written again."""
+    later = [x for x in readers if x.primitive is p.update_slice]
+    is_replaced = len(later) == 1 and later[0].inputs[1] is not write
+    return is_replaced and all(_region(x) == _region(write) for x in readers)
+
+
+def _fuses_with_a_pad(reader: Node) -> bool:
+    return reader.primitive.family in ("elementwise", "view") or reader.primitive is p.reduce
+
+
+def _filled_like(fill: Node, shape: Any) -> Node:
+    return Node(p.full, (), {**fill.params, "shape": shape}, None, fill.source)
+
+
+def _as_pad(write: Node, base: Node, update: Node) -> Node | None:
+    if base.primitive is not p.full or any(step != 1 for step in write.params["steps"]):
+        return None
+    before = write.params["starts"]
+    after = tuple(n - a - b for n, a, b in zip(base.spec.shape, before, update.spec.shape))
+    params = {"before": before, "after": after}
+    return Node(p.pad, (update, _filled_like(base, ())), params, None, write.source)
