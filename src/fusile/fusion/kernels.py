@@ -17,7 +17,7 @@ from fusile.fusion.copying import copy_crossed, copy_flattened, copy_shared
 from fusile.fusion.epilogues import TILE_STRIDE
 from fusile.fusion.expressions import Buffer, Expr, Failure, Slot, extent
 from fusile.fusion.lookups import most_entries
-from fusile.fusion.loops import SHORT, SHORT_ROW, SHORT_SUM, UNROLLABLE, Tuning
+from fusile.fusion.loops import SHORT, SHORT_SUM, UNROLLABLE, Tuning
 from fusile.fusion.pairing import pair_choices, separate_pairs
 from fusile.fusion.peeling import peel_remainder
 from fusile.fusion.ranges import narrow_integers
@@ -30,6 +30,7 @@ from fusile.fusion.tallies import split_tally
 from fusile.fusion.tiling import tile_transposes
 from fusile.fusion.unrolling import unroll, unroll_reductions
 from fusile.fusion.vectorizing import Choice, bytes_stored_by, choose_vectors, work_of
+from fusile.fusion.whole_rows import with_whole_rows
 from fusile.ir import DType
 
 _ACCESSES = (e.Load, e.Store, e.Transposed)
@@ -152,9 +153,9 @@ def epilogue_kernel(nest: Nest, tuning: Tuning) -> KernelCall:
 class _Renamer:
     """Gives variables canonical names, and turns the sizes around them into parameters."""
 
-    def __init__(self, tuning: Tuning, shared: Sequence[Symbol]) -> None:
+    def __init__(self, tuning: Tuning, shared: Sequence[Symbol], longest_row: int) -> None:
         # The callers of a kernel choose the ranges of the shared variables.
-        self.tuning, self.shared = tuning, shared
+        self.tuning, self.shared, self.longest_row = tuning, shared, longest_row
         self.variables: dict[Symbol, Symbol] = {}
         self.parameters: dict[tuple[Any, Size], Symbol] = {}
         self.slots: dict[Slot, Slot] = {}
@@ -167,8 +168,9 @@ class _Renamer:
         fresh = Symbol(f"p{len(self.parameters)}", signed=True)
         return self.parameters.setdefault((role, value), fresh).dim
 
-    def variable(self, old: Symbol, longest: int = SHORT_ROW) -> Symbol:
+    def variable(self, old: Symbol, longest: int | None = None) -> Symbol:
         if old not in self.variables:
+            longest = self.longest_row if longest is None else longest
             longest = longest if self.tuning.specialize else UNROLLABLE
             longest = -1 if old in self.shared else longest
             limit = self.size(extent(old), old, literal_up_to=longest)
@@ -224,7 +226,7 @@ class _Renamer:
         elif type(x) is e.Reduce:
             count = self.tuning.known(product(map(extent, x.binds)))
             tag = (tag[0], tag[1] and (count is None or count > SHORT_SUM))
-        literal_up_to = SHORT_ROW if self.tuning.specialize else UNROLLABLE
+        literal_up_to = self.longest_row if self.tuning.specialize else UNROLLABLE
         if type(x) is e.Checked:
             is_narrow = self.tuning.specialize and x.operands[0].dtype.itemsize <= 4
             literal_up_to = 2**31 - 1 if is_narrow else -1
@@ -240,7 +242,9 @@ def _parameterized(choice: Choice, tuning: Tuning, in_template: bool = False) ->
     # Only an innermost vector loop is cut where a guard flips.
     nest = choice.nest if choice.lane is not None else comparisons_as_guards(choice.nest, tuning)
     nest = narrow_integers(nest, tuning)
-    renamer = _Renamer(tuning, nest.variables if in_template else nest.variables[: choice.parallel])
+    choice, longest_row = with_whole_rows(choice._replace(nest=nest), tuning)
+    given = nest.variables if in_template else nest.variables[: choice.parallel]
+    renamer = _Renamer(tuning, given, longest_row)
     variables = tuple(map(renamer.variable, nest.variables))
     stores = tuple(e.transform(nest.stores, renamer.expression))
     multiples = []

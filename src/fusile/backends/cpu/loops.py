@@ -28,7 +28,7 @@ from fusile.dims import Size, Symbol, symbols_of
 from fusile.fusion import expressions as e
 from fusile.fusion.expressions import Expr, extent
 from fusile.fusion.kernels import Kernel
-from fusile.fusion.loops import stride_of
+from fusile.fusion.loops import SHORT_ROW, stride_of
 from fusile.fusion.schedule import Fold, Loop, Restore, Save, Statement, arrange
 from fusile.fusion.vectorizing import runs_in_vectors
 from fusile.ir import DType, dtypes
@@ -152,7 +152,9 @@ class Emitter:
         lanes, main, dense, _ = self._widths(loop)
         is_shared = loop.variable in self.kernel.nest.variables[: self.kernel.parallel]
         fixed = count if isinstance(count, int) and count > 1 and not is_shared else 0
-        if 0 < fixed <= (8 if loop.is_leaf else 4) * lanes and dense and not loop.scans:
+        # A row that is not short has a fixed length only if it is meant to be taken whole.
+        is_whole = fixed > SHORT_ROW or 0 < fixed <= (8 if loop.is_leaf else 4) * lanes
+        if is_whole and dense and not loop.scans:
             folds_here = loop.adds_to_a_fold or not loop.is_leaf
             return self._one_vector(loop, start, fixed, lanes if folds_here else 2)
         multiple = dict(self.kernel.multiples).get(loop.variable, 1)

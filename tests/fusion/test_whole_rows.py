@@ -1,0 +1,56 @@
+"""Fixed rows of a few vectors, which kernels take whole."""
+
+import numpy as np
+import pytest
+
+import fusile as fx
+from fusile.backends.cpu.stretches import Stretches
+from fusile.backends.cpu.target import host_target
+from tests.compiling import compare, constructions_of, planned_calls, whole_numbers
+
+FUNCTIONS = {
+    "pad": lambda x: np.pad(x, 1, constant_values=3),
+    "roll": lambda x: np.roll(x, 1, 1) - np.roll(x, -17, 1)[:, ::-1],
+    "difference": lambda x: np.diff(x) * x[:, :1],
+    "comparison": lambda x: x > np.roll(x, (1, 1), (0, 1)),
+    "total": lambda x: (x * np.roll(x, 1, 1)).sum(dtype=np.int64),
+    "argmax": lambda x: (x - np.roll(x, 1, 1)).argmax(axis=1),
+    "centred": lambda x: np.roll(x, 2, 1) - np.roll(x, 2, 1).max(axis=1, keepdims=True),
+    "eight shifts": lambda x: tuple(np.roll(x, 9 * k, 1)[k:] for k in range(1, 9)),
+}
+
+
+@pytest.mark.parametrize(
+    ("length", "dtype"),
+    [(65, "float32"), (127, "float64"), (129, "int16"), (200, "int8"), (254, "float32")],
+)
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_results_are_numpys(name, length, dtype):
+    compare(FUNCTIONS[name], whole_numbers(600, length, dtype=dtype))
+
+
+@pytest.mark.parametrize("length", [100, 250])
+def test_a_shift_may_be_an_argument(length):
+    def shifted(x, shift):
+        return np.roll(x, shift, 1) + x
+
+    jitted, x = fx.jit(shifted), whole_numbers(600, length)
+    for shift in (1, 2, 0, 77, length - 1):
+        compare(shifted, x, shift, jitted=jitted)
+
+
+@pytest.mark.skipif(host_target().vector_bytes < 32, reason="needs masks")
+@pytest.mark.parametrize("name", ["pad", "roll", "centred"])
+def test_a_guarded_row_is_not_cut_into_stretches(name, monkeypatch):
+    made = constructions_of(Stretches, monkeypatch)
+    compare(FUNCTIONS[name], whole_numbers(600, 100))
+    assert not made
+    compare(FUNCTIONS[name], whole_numbers(600, 1000))
+    assert made
+
+
+def test_small_arrays_share_a_kernel_for_all_such_lengths(monkeypatch):
+    calls = planned_calls(monkeypatch)
+    for length in (70, 90, 101):
+        compare(FUNCTIONS["roll"], whole_numbers(50, length))
+    assert len(calls) == 3 and len({call.kernel for call in calls}) == 1
