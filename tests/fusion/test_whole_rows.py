@@ -1,4 +1,4 @@
-"""Fixed rows of a few vectors, which kernels take whole."""
+"""Rows of a few vectors, which kernels take under masks."""
 
 import numpy as np
 import pytest
@@ -54,3 +54,11 @@ def test_small_arrays_share_a_kernel_for_all_such_lengths(monkeypatch):
     for length in (70, 90, 101):
         compare(FUNCTIONS["roll"], whole_numbers(50, length))
     assert len(calls) == 3 and len({call.kernel for call in calls}) == 1
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+@pytest.mark.parametrize("name", ["pad", "roll", "total", "argmax", "centred"])
+def test_one_kernel_takes_open_rows_under_masks_or_in_stretches(name, dtype):
+    jitted = fx.jit(FUNCTIONS[name])
+    for length in (300, 301, 18, 24, 25, 47, 48, 49, 192, 193):
+        compare(FUNCTIONS[name], whole_numbers(40, length, dtype=dtype), jitted=jitted)

@@ -21,7 +21,7 @@ from fusile.backends.cpu.inline import builtin_emitter
 from fusile.backends.cpu.memory import Pointer
 from fusile.backends.cpu.prefetching import Prefetcher
 from fusile.backends.cpu.scatters import turns_of, write_in_turns
-from fusile.backends.cpu.stretches import Stretches
+from fusile.backends.cpu.stretches import MOST_MASKED_VECTORS, Stretches
 from fusile.backends.cpu.vectors import Vector, select
 from fusile.backends.cpu.widths import MOST_LANES, Widths, main_steps, only_moves_lanes, widths_of
 from fusile.dims import Size, Symbol, symbols_of
@@ -179,6 +179,19 @@ class Emitter:
             return
         if not stretches and aligned is None:
             return self._vector_range(loop, start, stop, multiple)
+        is_row = len(self.kernel.nest.variables) > 1 or loop.adds_to_a_fold
+        if not (is_row and dense and stretches.may_be_masked(function.target)):
+            return self._in_stretches(loop, stretches, aligned, start, stop)
+        is_short = stop - start <= MOST_MASKED_VECTORS * lanes
+        with function.loop(start, select(is_short, stop, start), lanes) as index:
+            self._vector_body(loop, index, lanes, stop - index)
+        with function.when(~is_short):
+            self._in_stretches(loop, stretches, aligned, start, stop)
+
+    def _in_stretches(
+        self, loop: Loop, stretches: Stretches, aligned: Expr | None, start: Vector, stop: Vector
+    ) -> None:
+        function = self.function
         outer, done = self.position, function.variable(start)
         with function.repeat() as again:
             self.position = outer.at({loop.variable: done.value})

@@ -7,6 +7,7 @@ flattened view changes once for each row. Between such places, loads are plain a
 from __future__ import annotations
 
 from fusile.backends.cpu.accesses import Position
+from fusile.backends.cpu.target import Target
 from fusile.backends.cpu.vectors import Vector, select
 from fusile.dims import Size, Symbol, symbols_of
 from fusile.dims.expression import Call, calls_in
@@ -18,6 +19,8 @@ from fusile.fusion.tiling import is_near
 
 # Stretches that are known to be shorter would take longer than a division in each lane.
 _SHORTEST = 6
+# A row of so few vectors is quicker under masks. A light loop gets a second body for such rows.
+MOST_MASKED_VECTORS, _LIGHT_WORK = 3, 48
 
 
 class Stretches:
@@ -26,7 +29,7 @@ class Stretches:
     def __init__(self, loop: Loop) -> None:
         self.variable = loop.variable
         body = [x for x in loop.body if isinstance(x, Expr)] if loop.is_leaf else []
-        body = [] if loop.scans else body
+        self._body = body = [] if loop.scans else body
         guarded = (x for x in body if isinstance(x, e.Load | e.Inside))
         guards = (guard for x in guarded for guard in x.sizes[type(x) is e.Load :])
         self._guards = list(dict.fromkeys(guards))
@@ -45,6 +48,12 @@ class Stretches:
     def suit_masks(self) -> bool:
         """Whether there are stretches, but masks would do for a short row."""
         return bool(self) and not self._steps and not self._picks_narrow_columns
+
+    def may_be_masked(self, target: Target) -> bool:
+        """Whether rows that turn out to be short are worth a loop with masks instead."""
+        accesses = (x for x in self._body if isinstance(x, e.Load | e.Store))
+        has_masks = all(target.has_masks(x.dtype) for x in accesses)
+        return self.suit_masks and has_masks and sum(map(e.cost, self._body)) <= _LIGHT_WORK
 
     def _flips_once(self, guard: Size) -> bool:
         step = stride_of(guard, self.variable)
