@@ -39,6 +39,7 @@ from fusile.fusion.layouts import innermost_axes, last_wide_axis
 from fusile.fusion.loops import SHORT_ROW, UNROLLABLE, Tuning
 from fusile.fusion.nesting import may_nest
 from fusile.fusion.overwriting import parts_before_writes
+from fusile.fusion.totals import Totals
 from fusile.ir import Graph, Node
 from fusile.ir import primitives as p
 from fusile.passes.column_loops import transposes_read_by_rows
@@ -72,7 +73,9 @@ class Grouping:
         self.kinds = {node: kind_of(node) for node in graph.nodes}
         self.cones = self._measure_cones(graph)
         self.innermost = innermost_axes(graph)
-        order, bundles = in_bundles(graph.nodes, lambda x: self.kinds[x] is Kind.FUSED, tuning)
+        self._totals = Totals(graph, lambda x: self.cones[x][0] > _CHEAP, tuning)
+        order = self._totals.order()
+        order, bundles = in_bundles(order, lambda x: self.kinds[x] is Kind.FUSED, tuning)
         order, self._write_of = parts_before_writes(order, {graph.inputs[i] for i in donated})
         self._updates: dict[Node, Group] = {}
         for node in reversed(order):
@@ -141,7 +144,9 @@ class Grouping:
             primitive is p.concatenate and not self._joins_inline(node)
         ):
             self._place_in_parts(node)
-        elif self._outlives_its_array(node):
+        elif self._outlives_its_array(node) or any(
+            self._totals.is_due(node, use.group) for use in self.uses[node]
+        ):
             self._store_apart([node])
         elif node in self.stored or not self._is_worth_inlining(node):
             group, position = self._host_group(node)
@@ -150,6 +155,10 @@ class Grouping:
         else:
             for use, paths in self.uses[node].items():
                 self._inline(node, use, paths)
+            return
+        for use in self.uses[node]:
+            if node not in use.group.members:
+                use.group.temporaries.add(node)
 
     def _outlives_its_array(self, node: Node) -> bool:
         """Whether a small part of an array is needed after a write to that array."""

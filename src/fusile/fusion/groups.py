@@ -53,6 +53,8 @@ class Group:
         self.variables, self.position = loop_over(self.shape)
         self.known_variables = list(self.variables)
         self.gathers: set[Node] = set()
+        # What earlier groups store for it, as far as that is decided yet.
+        self.temporaries: set[Node] = set()
         # The variables that its reductions walk.
         self.folded: set[Symbol] = set()
 

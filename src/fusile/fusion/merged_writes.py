@@ -6,9 +6,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from fusile.dims import Size
 from fusile.fusion.indices import estimate
 from fusile.ir import Graph, Node, dtypes, rewrite
 from fusile.ir import primitives as p
@@ -27,7 +28,8 @@ def merge_writes(graph: Graph, may_expand: Callable[[Node], bool]) -> Graph:
         for x in node.inputs:
             readers[x].append(node)
     inner = set(writes).difference(graph.outputs)
-    skipped = {x for x in inner if _is_written_over(x, readers[x])}
+    skipped = {x for x in _followed_by_formulas(graph, readers) if x in inner}
+    skipped = {x for x in skipped if _is_written_over(x, readers[x])}
     padding = {x for x in inner if all(map(_fuses_with_a_pad, readers[x]))}
     updates: dict[Node, Node] = {}
 
@@ -55,6 +57,23 @@ def _region(node: Node) -> tuple[Any, ...] | None:
     if node.primitive is p.update_slice:
         return node.params["starts"], node.params["steps"], node.inputs[1].spec.shape
     return None
+
+
+def _followed_by_formulas(graph: Graph, readers: dict[Node, list[Node]]) -> Iterator[Node]:
+    """The writes after which the next one needs no new temporary, which a merge would hold."""
+    last = None
+    for node in graph.nodes:
+        if node.primitive is p.update_slice:
+            if node.inputs[0] is last:
+                yield node.inputs[0]
+            last = node
+        elif node.inputs and node.primitive.family != "view":
+            fuses = node.primitive.family == "elementwise" and len(set(readers[node])) == 1
+            last = last if fuses or estimate(_size_of(node)) < _LARGE else None
+
+
+def _size_of(node: Node) -> Size:
+    return _LARGE if type(node.spec) is tuple else node.spec.size
 
 
 def _is_written_over(write: Node, readers: list[Node]) -> bool:
