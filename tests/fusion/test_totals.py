@@ -23,7 +23,7 @@ def added_to_a_part(total, term):
 
 
 def shared(x):
-    once = np.sign(np.tanh(x))
+    once = np.sign(np.tanh(np.arctan(x)))
     return once + once[::-1]
 
 
