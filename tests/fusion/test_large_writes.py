@@ -118,13 +118,26 @@ def test_a_state_between_two_writes_can_still_be_seen():
     compare(twice, whole_numbers(*SHAPE))
 
 
-def test_a_bad_index_is_reported_though_its_row_is_written_over():
-    def picked(u, rows):
-        out = u[rows]
-        out[1:] = u[1:]
-        return out
+def picked_then_covered(u, rows):
+    out = u[rows]
+    out[1:] = u[1:]
+    return out
 
+
+def written_twice(u, rows):
+    u[1:] = u[rows[1:]] + 1
+    u[1:] = 0
+
+
+def written_but_not_read(u, rows):
+    out = np.zeros_like(u)
+    out[1:] = u[rows[1:]]
+    return out[0] + 1
+
+
+@pytest.mark.parametrize("function", [picked_then_covered, written_twice, written_but_not_read])
+def test_a_bad_index_is_reported_though_its_row_is_never_seen(function):
     rows = np.arange(SHAPE[0])
     rows[7] = SHAPE[0]
     with pytest.raises(IndexError):
-        fx.jit(picked)(whole_numbers(*SHAPE), rows)
+        fx.jit(function)(whole_numbers(*SHAPE), rows)

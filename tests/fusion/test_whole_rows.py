@@ -62,3 +62,16 @@ def test_one_kernel_takes_open_rows_under_masks_or_in_stretches(name, dtype):
     jitted = fx.jit(FUNCTIONS[name])
     for length in (300, 301, 18, 24, 25, 47, 48, 49, 192, 193):
         compare(FUNCTIONS[name], whole_numbers(40, length, dtype=dtype), jitted=jitted)
+
+
+def test_the_number_of_threads_changes_no_bit_of_a_guarded_sum():
+    def energies(u):
+        return (u * np.roll(u, 1, 1)).sum(), (u * np.roll(u, 1, 1)).sum(axis=1)
+
+    jitted, generator = fx.jit(energies), np.random.default_rng(0)
+    for length in (100, 30):
+        u, results = generator.standard_normal((9000, length), np.float32), []
+        for count in (1, 3):
+            fx.set_num_threads(count)
+            results.append([x.tobytes() for x in jitted(u)])
+        assert results[0] == results[1]

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fusile.dims import Size
 from fusile.fusion.indices import estimate
 from fusile.ir import Graph, Node, dtypes, rewrite
 from fusile.ir import primitives as p
@@ -27,7 +26,8 @@ def merge_writes(graph: Graph, may_expand: Callable[[Node], bool]) -> Graph:
     for node in graph.nodes:
         for x in node.inputs:
             readers[x].append(node)
-    inner = set(writes).difference(graph.outputs)
+    checking = _checking_data(graph)
+    inner = {x for x in writes if x.inputs[1] not in checking}.difference(graph.outputs)
     skipped = {x for x in _followed_by_formulas(graph, readers) if x in inner}
     skipped = {x for x in skipped if _is_written_over(x, readers[x])}
     padding = {x for x in inner if all(map(_fuses_with_a_pad, readers[x]))}
@@ -47,8 +47,12 @@ def merge_writes(graph: Graph, may_expand: Callable[[Node], bool]) -> Graph:
 
 
 def _suits(write: Node, may_expand: Callable[[Node], bool]) -> bool:
-    is_large = estimate(write.inputs[1].spec.size) >= _LARGE
-    return is_large and dtypes.kind(write.spec.dtype) in "biuf" and may_expand(write)
+    is_real = dtypes.kind(write.spec.dtype) in "biuf"
+    return _is_large(write.inputs[1]) and is_real and may_expand(write)
+
+
+def _is_large(node: Node) -> bool:
+    return type(node.spec) is tuple or estimate(node.spec.size) >= _LARGE
 
 
 def _region(node: Node) -> tuple[Any, ...] | None:
@@ -60,20 +64,32 @@ def _region(node: Node) -> tuple[Any, ...] | None:
 
 
 def _followed_by_formulas(graph: Graph, readers: dict[Node, list[Node]]) -> Iterator[Node]:
-    """The writes after which the next one needs no new temporary, which a merge would hold."""
+    """The writes with only work that fuses between them and the next write to their array.
+
+    Any other large result would have to stay in memory until the merged write.
+    """
     last = None
     for node in graph.nodes:
+        family = node.primitive.family
         if node.primitive is p.update_slice:
             if node.inputs[0] is last:
                 yield node.inputs[0]
             last = node
-        elif node.inputs and node.primitive.family != "view":
-            fuses = node.primitive.family == "elementwise" and len(set(readers[node])) == 1
-            last = last if fuses or estimate(_size_of(node)) < _LARGE else None
+        elif family == "view" or (family == "elementwise" and len(set(readers[node])) == 1):
+            continue
+        elif node.inputs and any(map(_is_large, (node, *node.inputs))):
+            last = None
 
 
-def _size_of(node: Node) -> Size:
-    return _LARGE if type(node.spec) is tuple else node.spec.size
+def _checking_data(graph: Graph) -> set[Node]:
+    """The nodes whose kernel checks indices or exponents, which must not become dead code."""
+    found: set[Node] = set()
+    for node in graph.nodes:
+        is_power = node.primitive is p.power and node.spec.dtype.kind == "i"
+        inherits = node.primitive is not p.update_slice and not found.isdisjoint(node.inputs)
+        if is_power or node.primitive is p.gather or inherits:
+            found.add(node)
+    return found
 
 
 def _is_written_over(write: Node, readers: list[Node]) -> bool:

@@ -152,7 +152,7 @@ class Emitter:
         lanes, main, dense, _ = self._widths(loop)
         is_shared = loop.variable in self.kernel.nest.variables[: self.kernel.parallel]
         fixed = count if isinstance(count, int) and count > 1 and not is_shared else 0
-        # A row that is not short has a fixed length only if it is meant to be taken whole.
+        # Only a kernel with whole rows (`fusion/whole_rows.py`) knows a length that is not short.
         is_whole = fixed > SHORT_ROW or 0 < fixed <= (8 if loop.is_leaf else 4) * lanes
         if is_whole and dense and not loop.scans:
             folds_here = loop.adds_to_a_fold or not loop.is_leaf

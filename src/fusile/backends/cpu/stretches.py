@@ -19,8 +19,10 @@ from fusile.fusion.tiling import is_near
 
 # Stretches that are known to be shorter would take longer than a division in each lane.
 _SHORTEST = 6
-# A row of so few vectors is quicker under masks. A light loop gets a second body for such rows.
-MOST_MASKED_VECTORS, _LIGHT_WORK = 3, 48
+# A row of so few vectors is quicker under masks.
+MOST_MASKED_VECTORS = 3
+# A loop of so few instructions gets a second body for such rows.
+_LIGHT_WORK = 48
 
 
 class Stretches:
