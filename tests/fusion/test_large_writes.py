@@ -92,8 +92,8 @@ def test_no_pass_fills_what_is_written_next(function, passes, earlier_shapes, mo
     assert sum(each > u.size // 8 for each in work) == passes
 
 
-@pytest.mark.parametrize(("steps", "passes"), [(1, 2), (6, 6)])
-def test_steps_on_an_argument_end_up_in_it(steps, passes, monkeypatch):
+@pytest.mark.parametrize("steps", [1, 6])
+def test_steps_on_an_argument_stay_in_it(steps, monkeypatch):
     def advance(u):
         for _ in range(steps):
             u[1:-1, 1:-1] = neighbours(u)
@@ -103,7 +103,7 @@ def test_steps_on_an_argument_end_up_in_it(steps, passes, monkeypatch):
     fx.jit(advance)(ours)
     advance(theirs)
     np.testing.assert_array_equal(ours, theirs)
-    assert sum(each > ours.size // 8 for each in work) == passes
+    assert sum(each > ours.size // 8 for each in work) == len(work) == 2 * steps
 
 
 def test_a_state_between_two_writes_can_still_be_seen():

@@ -26,8 +26,6 @@ Box: TypeAlias = tuple[tuple[Size, Size], ...]
 _MOST_BOXES, _MOST_OPEN_BOXES = 6, 64
 # What a kernel's launch and the start of a run of neighbours cost, in elements.
 _LAUNCH, _RUN = 8192, 32
-# With fewer writes, the final copy into an input would cost more than they save.
-_LEAST_WRITES_TO_AN_INPUT = 4
 
 
 def find_borders(graph: Graph, donated: Collection[Node], tuning: Tuning) -> dict[Node, list[Box]]:
@@ -37,19 +35,15 @@ def find_borders(graph: Graph, donated: Collection[Node], tuning: Tuning) -> dic
         return {}
     readers = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.inputs)])
     following = {x.inputs[0]: x for x in writes if readers[x.inputs[0]] == 1}
-    borders = {}
+    # An input's writes stay in it: copying a new array back would cost more than ten of them save.
+    in_place, borders = states_of(graph, donated), {}
     for write in writes:
-        if write.inputs[0].primitive is not p.update_slice or write.inputs[0] not in following:
+        base = write.inputs[0]
+        if write not in in_place and not (base.primitive is p.update_slice and base in following):
             boxes = _left_alone(write, following)
             if _pay(boxes, write.spec.shape):
                 borders[write] = boxes
-    inputs = states_of(graph, donated)
-    counts = Counter(inputs[x] for x in borders if x in inputs)
-    return {
-        write: boxes
-        for write, boxes in borders.items()
-        if write not in inputs or counts[inputs[write]] >= _LEAST_WRITES_TO_AN_INPUT
-    }
+    return borders
 
 
 def nests_for(boxes: list[Box], nest: Nest, shape: Shape) -> list[Nest] | None:

@@ -12,10 +12,10 @@ WRITES = (p.update_slice, p.scatter)
 WIDEST_JOINED = 16
 
 
-def states_of(graph: Graph, inputs: Collection[Node]) -> dict[Node, Node]:
-    """These inputs and what writes make of them, each with its input."""
-    states = {x: x for x in inputs}
+def states_of(graph: Graph, inputs: Collection[Node]) -> set[Node]:
+    """These inputs, and what writes make of them."""
+    states = set(inputs)
     for node in graph.nodes if inputs else ():
         if (node.primitive in WRITES or node.primitive is p.reshape) and node.inputs[0] in states:
-            states[node] = states[node.inputs[0]]
+            states.add(node)
     return states
