@@ -6,7 +6,7 @@ import pytest
 import fusile as fx
 from fusile.backends.cpu import bands
 from fusile.runtime.checking import checking
-from tests.compiling import constructions_of
+from tests.compiling import compare, constructions_of, whole_numbers
 
 generator = np.random.default_rng(0)
 FOLDS = {
@@ -76,3 +76,13 @@ def test_a_sum_is_added_in_place_only_once():
     total = fx.ones(20_000)
     add_rows(total, np.ones((100, 20_000)))
     assert (np.asarray(total) == 101).all()
+
+
+@pytest.mark.parametrize("width", [512, 1024, 1500, 2048])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_long_whole_rows_fold_right_one_at_a_time(width, dtype):
+    x = whole_numbers(1301, width, dtype=dtype)
+    x[700, 5] = np.nan
+    for fold in (np.max, np.sum):
+        compare(lambda x, fold=fold: fold(x, axis=0), x)
+        compare(lambda x, fold=fold: fold(x[::-1], axis=0), x)

@@ -22,11 +22,15 @@ from fusile.fusion.expressions import extent
 from fusile.fusion.kernels import Kernel
 from fusile.fusion.loops import UNROLLABLE, stride_of
 from fusile.fusion.schedule import Loop
+from fusile.ir import dtypes
 
 STRIP_COLUMNS = 2048
 # A band has so many rows, or as many as make this many elements if its rows are short.
 _ROWS, _ELEMENTS = 8, 2048
 _MOST_FOLDS = 8
+# Rows in this range are worth a band each, and leave their folds room in the first-level cache.
+_LEAST_ROW_BYTES, _MOST_ROW_BYTES = 4096, 8192
+_FLOATS = (dtypes.float32, dtypes.float64)
 
 
 def _nested(loop: Loop) -> list[Loop]:
@@ -72,6 +76,8 @@ class Band:
         # A fold over several axes has so many rows for each step along the first.
         each = position.first(product(extent(loop.variable) for loop in _nested(self.rows)[1:]))
         height = (height // each.larger(1)).larger(1)
+        if function.target.is_late_zen:
+            height = select(self._is_one_stream(position, stop - start), 1, height)
         with (
             function.loop(start, stop, STRIP_COLUMNS) as self.first,
             function.loop(0, count.larger(1), height) as self.top,
@@ -85,6 +91,23 @@ class Band:
             across = select(turns, STRIP_COLUMNS, select(self.is_last, start - self.first, 0))
             self._to_next = {self.rows.variable: down, self.columns.variable: across}
             yield
+
+    def _is_one_stream(self, position: Position, width: Vector) -> Vector:
+        """Whether floats are only folded, from long rows that follow each other.
+
+        Taking those one by one reads memory in order, which a Zen 5 serves faster than a band.
+        """
+        [fold, *others], never = self.rows.folds, width < 0
+        load = fold.operands[0]
+        is_plain = type(fold) is e.Reduce and type(load) is e.Load and self.rows.is_leaf
+        if others or not is_plain or load.binds or load.dtype not in _FLOATS:
+            return never
+        stride = stride_of(load.sizes[0], self.rows.variable)
+        if stride is None or e.variables_of(stride):
+            return never
+        size = width * load.dtype.itemsize
+        is_whole = position.first(stride) == width
+        return is_whole & (size >= _LEAST_ROW_BYTES) & (size <= _MOST_ROW_BYTES)
 
     def in_next(self, position: Position) -> Position:
         """The same place in the band that follows."""
