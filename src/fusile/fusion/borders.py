@@ -18,7 +18,7 @@ from fusile.fusion.loops import Tuning
 from fusile.fusion.steps import Nest
 from fusile.ir import Graph, Node
 from fusile.ir import primitives as p
-from fusile.passes.writes import states_of
+from fusile.passes.writes import region_of, states_of
 
 # A start and a stop along each axis.
 Box: TypeAlias = tuple[tuple[Size, Size], ...]
@@ -66,17 +66,17 @@ def _left_alone(first: Node, following: dict[Node, Node]) -> list[Box]:
     write: Node | None = first
     while write is not None and len(boxes) <= _MOST_OPEN_BOXES:
         if all(step == 1 for step in write.params["steps"]):
-            region = _region_of(write)
+            region = _box_of(write)
             around = (_around(region, x) if x is whole or _holds(x, region) else [x] for x in boxes)
             boxes = [box for parts in around for box in parts]
         write = following.get(write)
     return boxes
 
 
-def _region_of(write: Node) -> Box:
+def _box_of(write: Node) -> Box:
     """Where a write with steps of one goes. Even an empty region lies within the array."""
-    axes = zip(write.params["starts"], write.inputs[1].spec.shape, write.spec.shape)
-    return tuple((_within(at, size), _within(at + count, size)) for at, count, size in axes)
+    axes = region_of(write)
+    return tuple((_within(at, size), _within(at + count, size)) for at, count, _, size in axes)
 
 
 def _within(place: Size, size: Size) -> Size:

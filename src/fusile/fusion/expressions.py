@@ -295,6 +295,8 @@ def with_values(roots: Sequence[Expr], values: Mapping[Symbol, Size]) -> list[Ex
     return [new[root] for root in roots]
 
 
+# The least cost of a math function.
+MATH_COST = 18
 # Roughly how many instructions an elementwise primitive takes, where that is more than a few.
 _HEAVY = {
     **dict.fromkeys(("divide", "sqrt"), 6),

@@ -44,6 +44,7 @@ from fusile.ir import Graph, Node
 from fusile.ir import primitives as p
 from fusile.passes.column_loops import transposes_read_by_rows
 from fusile.passes.contractions import peel
+from fusile.passes.writes import WRITES
 
 # A kernel stops growing at about this many instructions, which keeps compile time linear.
 KERNEL_LIMIT = 400
@@ -54,7 +55,7 @@ _FEW_CONSUMERS = 4
 _MOST_INLINED_PIECES, _MOST_DIVISIONS, _MOST_RESHAPES = 4, 12, 6
 _GENERATED = (p.full, p.iota, p.size_value)
 _REDUCTIONS = (p.reduce, p.arg_reduce)
-_OWN_KERNEL = (p.accumulate, p.update_slice, p.scatter)
+_OWN_KERNEL = (p.accumulate, *WRITES)
 
 
 class Grouping:
@@ -71,9 +72,10 @@ class Grouping:
         self.row_major = {*graph.outputs, *transposes_read_by_rows(graph)}
         self.stored = {*self.row_major, *_breaks_in_views(graph)}
         self.kinds = {node: kind_of(node) for node in graph.nodes}
-        self.cones = self._measure_cones(graph)
+        readers = Counter(x for node in graph.nodes for x in set(node.inputs))
+        self.cones = self._measure_cones(graph, readers)
         self.innermost = innermost_axes(graph)
-        self._totals = Totals(graph, lambda x: self.cones[x][0] > _CHEAP, tuning)
+        self._totals = Totals(graph, lambda x: readers[x] > 1 and self.cones[x][0] > _CHEAP, tuning)
         order = self._totals.order()
         order, bundles = in_bundles(order, lambda x: self.kinds[x] is Kind.FUSED, tuning)
         order, self._write_of = parts_before_writes(order, {graph.inputs[i] for i in donated})
@@ -90,10 +92,11 @@ class Grouping:
                 self._place(node)
         self.groups.reverse()
 
-    def _measure_cones(self, graph: Graph) -> dict[Node, tuple[int, frozenset[Node]]]:
+    def _measure_cones(
+        self, graph: Graph, readers: Counter[Node]
+    ) -> dict[Node, tuple[int, frozenset[Node]]]:
         """For each node: what computing it afresh costs, and which full-size arrays that reads."""
         cones: dict[Node, tuple[int, frozenset[Node]]] = {}
-        readers = Counter(x for node in graph.nodes for x in set(node.inputs))
 
         def as_operand(x: Node) -> tuple[int, frozenset[Node]]:
             is_costly = cones[x][0] > _CHEAP and x.primitive.family != "view"

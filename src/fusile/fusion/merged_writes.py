@@ -12,6 +12,7 @@ from typing import Any
 from fusile.fusion.indices import estimate
 from fusile.ir import Graph, Node, dtypes, rewrite
 from fusile.ir import primitives as p
+from fusile.passes.writes import region_of
 
 # Smaller writes are mostly rounds of a loop, which share their kernels only while they stay apart.
 _LARGE = 16384
@@ -28,8 +29,8 @@ def merge_writes(graph: Graph, may_expand: Callable[[Node], bool]) -> Graph:
             readers[x].append(node)
     checking = _checking_data(graph)
     inner = {x for x in writes if x.inputs[1] not in checking}.difference(graph.outputs)
-    skipped = {x for x in _followed_by_formulas(graph, readers) if x in inner}
-    skipped = {x for x in skipped if _is_written_over(x, readers[x])}
+    followed = inner.intersection(_followed_by_formulas(graph, readers))
+    skipped = {x for x in followed if _is_written_over(x, readers[x])}
     padding = {x for x in inner if all(map(_fuses_with_a_pad, readers[x]))}
     updates: dict[Node, Node] = {}
 
@@ -53,14 +54,6 @@ def _suits(write: Node, may_expand: Callable[[Node], bool]) -> bool:
 
 def _is_large(node: Node) -> bool:
     return type(node.spec) is tuple or estimate(node.spec.size) >= _LARGE
-
-
-def _region(node: Node) -> tuple[Any, ...] | None:
-    if node.primitive is p.slice_:
-        return node.params["starts"], node.params["steps"], node.spec.shape
-    if node.primitive is p.update_slice:
-        return node.params["starts"], node.params["steps"], node.inputs[1].spec.shape
-    return None
 
 
 def _followed_by_formulas(graph: Graph, readers: dict[Node, list[Node]]) -> Iterator[Node]:
@@ -96,7 +89,10 @@ def _is_written_over(write: Node, readers: list[Node]) -> bool:
     """Whether only its own region is read of a write's result, and then written again."""
     later = [x for x in readers if x.primitive is p.update_slice]
     is_replaced = len(later) == 1 and later[0].inputs[1] is not write
-    return is_replaced and all(_region(x) == _region(write) for x in readers)
+    return is_replaced and all(
+        x.primitive in (p.slice_, p.update_slice) and region_of(x) == region_of(write)
+        for x in readers
+    )
 
 
 def _fuses_with_a_pad(reader: Node) -> bool:

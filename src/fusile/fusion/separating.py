@@ -20,9 +20,9 @@ from fusile.ir import DType, topological_order
 
 # With less work than this, another launch costs more than it can save.
 _MUCH_WORK = 1 << 16
-# The instructions of an exponential, and of that with a logarithm. Shorter chains, and longer rows,
-# gain less than a second pass over memory would cost.
-_COSTLY, _LONG_CHAIN, _FEW_VECTORS = 18, 40, 3
+# The instructions of an exponential and a logarithm. Shorter chains, and longer rows, gain less
+# than a second pass over memory would cost.
+_LONG_CHAIN, _FEW_VECTORS = 40, 3
 
 
 def separate_reductions(
@@ -54,9 +54,9 @@ def separate_short_rows(
 
     def costly_work(stores: Iterable[Expr]) -> list[Expr]:
         outside = topological_order(stores, lambda x: () if x in folds else x.operands)
-        return [x for x in outside if x.free == folds[0].free and e.cost(x) >= _COSTLY]
+        return [x for x in outside if x.free == folds[0].free and e.cost(x) >= e.MATH_COST]
 
-    is_long = sum(cost for cost in map(e.cost, found) if cost >= _COSTLY) >= _LONG_CHAIN
+    is_long = sum(cost for cost in map(e.cost, found) if cost >= e.MATH_COST) >= _LONG_CHAIN
     if not (is_long and costly_work(nest.stores) and _has_much_work(nest, tuning)):
         return [nest]
     statistics, loads = stored_apart(folds, nest.variables, new_slot)

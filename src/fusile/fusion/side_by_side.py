@@ -14,8 +14,8 @@ from fusile.fusion.vectorizing import Choice, work_of
 
 # More work than this fills the wait for the step before.
 _LIGHT_WORK = 8
-# The least cost of a math function, and the most of an element whose code is repeated.
-_MATH, _MOST_WORK = 18, 100
+# The most work of an element whose code is repeated.
+_MOST_WORK = 100
 # With less work in all, the time to compile counts for more.
 _MUCH_WORK = 1 << 19
 
@@ -83,7 +83,7 @@ def _count_in_vectors(nest: Nest, found: list[Expr], folds: Sequence[Expr], tuni
     accesses = [x for x in inside if isinstance(x, e.Load | e.Store)]
     vectors = length * max(x.operands[0].dtype.itemsize for x in folds) / tuning.vector_bytes
     is_plain = all(len(x.binds) == 1 for x in folds) and not any(x.binds for x in nest.stores)
-    functions = {x for x in found if e.cost(x) >= _MATH}
+    functions = {x for x in found if e.cost(x) >= e.MATH_COST}
     if not (
         is_plain
         and all(not x.binds and stride_of(x.sizes[0], v) in (0, 1) for x in accesses for v in along)

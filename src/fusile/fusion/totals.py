@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 from fusile.fusion.groups import Group
@@ -17,15 +16,17 @@ _LARGE = 16384
 
 
 class Totals:
-    """Counts the temporaries that computing each node in one kernel would read."""
+    """Counts the temporaries that computing each node in one kernel would read.
 
-    def __init__(self, graph: Graph, is_costly: Callable[[Node], bool], tuning: Tuning) -> None:
+    ``is_shared`` tells the nodes that are stored because they are costly and have several readers.
+    """
+
+    def __init__(self, graph: Graph, is_shared: Callable[[Node], bool], tuning: Tuning) -> None:
         self._graph, self._tuning = graph, tuning
         self._terms: dict[Node, int] = {}
-        readers = Counter(x for node in graph.nodes for x in set(node.inputs))
 
         def as_operand(x: Node) -> int:
-            is_stored = not _fuses(x) or (readers[x] > 1 and is_costly(x))
+            is_stored = not _fuses(x) or is_shared(x)
             return 1 if x.inputs and is_stored else self._terms[x]
 
         for node in graph.nodes:

@@ -28,8 +28,8 @@ def with_whole_rows(choice: Choice, tuning: Tuning) -> tuple[Choice, int]:
         return choice, SHORT_ROW
     found, outer = e.walk(choice.nest.stores), choice.nest.variables
     folds = {x.binds for x in found if isinstance(x, e.Reduce)}
-    loops = (*outer, *(folds.pop() if folds else ()))
-    length = tuning.known(extent(loops[-1])) if len(loops) > 1 and not folds else None
+    loops = (*outer, *next(iter(folds), ()))
+    length = tuning.known(extent(loops[-1])) if len(loops) > 1 and len(folds) <= 1 else None
     if length is None or not SHORT_ROW < length <= _LONGEST:
         return choice, SHORT_ROW
     count = tuning.known(product(map(extent, loops))) or _MANY_ELEMENTS

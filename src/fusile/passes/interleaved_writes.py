@@ -15,7 +15,7 @@ from fusile.dims import Shape, exact_divide, product
 from fusile.ir import Graph, Node, dtypes, rewrite
 from fusile.ir import primitives as p
 from fusile.passes.listed_columns import expand_listed_columns
-from fusile.passes.writes import WIDEST_JOINED, WRITES, states_of
+from fusile.passes.writes import WIDEST_JOINED, WRITES, region_of, states_of
 
 # Along each axis, a *cell* of an array has the positions that leave one remainder by a *period*.
 Periods: TypeAlias = tuple[int, ...]
@@ -56,13 +56,6 @@ def _open_writes(
     return (x for x in writes if dtypes.kind(x.spec.dtype) in "biuf" and may_expand(x))
 
 
-def _region(node: Node) -> list[tuple[Any, Any, int, Any]]:
-    """For each axis of a slice or a write: the start, the count, the step and the whole length."""
-    counts = node.params["sizes"] if node.primitive is p.slice_ else node.inputs[1].spec.shape
-    lengths = node.inputs[0].spec.shape
-    return list(zip(node.params["starts"], counts, node.params["steps"], lengths))
-
-
 def _is_narrow(shape: Shape) -> bool:
     return isinstance(width := product(shape), int) and 0 < width <= WIDEST_JOINED
 
@@ -74,7 +67,7 @@ def _has_many_rows(shape: Shape, width: int) -> bool:
 def _own_periods(node: Node) -> Periods | None:
     """The shortest periods for which a region is made of whole cells, if there are any."""
     periods, shape = [], node.inputs[0].spec.shape
-    for axis, (start, count, step, length) in enumerate(_region(node)):
+    for axis, (start, count, step, length) in enumerate(region_of(node)):
         if (start, count, step) == (0, length, 1):
             periods.append(1)
         elif not isinstance(start, int):
@@ -139,7 +132,7 @@ def _places(node: Node, periods: Periods) -> list[dict[int, tuple[int, int]]]:
         {phase: (phase, period) for phase in range(period)}
         if (start, count, step) == (0, length, 1)
         else {start + i * step: (i, 1) for i in range(count if period == length else 1)}
-        for (start, count, step, length), period in zip(_region(node), periods)
+        for (start, count, step, length), period in zip(region_of(node), periods)
     ]
 
 
